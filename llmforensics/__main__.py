@@ -1,0 +1,3 @@
+from llmforensics.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Tables and answers drawn from a diagnosis."""

@@ -1,0 +1,105 @@
+"""A list of calls, and the ways to pick from it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, overload
+
+from llmforensics.diagnosis import Diagnosis, diagnose
+from llmforensics.formats.common import CaptureError
+from llmforensics.selection import Selection, parse_time
+from llmforensics.trace import Trace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Calls(Sequence[Trace]):
+    """The traces that `load` found, numbered from 0 in file order. Shows as a table."""
+
+    def __init__(
+        self,
+        traces: Iterable[Trace] = (),
+        *,
+        left_out: int = 0,
+        problems: Iterable[CaptureError] = (),
+        skipped_files: Iterable[str] = (),
+    ) -> None:
+        self._traces = list(traces)
+        self.left_out = left_out  # exchanges that are not LLM calls
+        self.problems = list(problems)
+        self.skipped_files = list(skipped_files)  # files in a folder that are not captures
+
+    @classmethod
+    def join(cls, parts: Iterable["Calls"]) -> "Calls":
+        joined = cls()
+        for part in parts:
+            joined._traces += part._traces
+            joined.left_out += part.left_out
+            joined.problems += part.problems
+            joined.skipped_files += part.skipped_files
+        return joined
+
+    def __len__(self) -> int:
+        return len(self._traces)
+
+    def __iter__(self) -> Iterator[Trace]:
+        return iter(self._traces)
+
+    @overload
+    def __getitem__(self, index: int) -> Trace: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Calls": ...
+    def __getitem__(self, index: int | slice) -> "Trace | Calls":
+        return Calls(self._traces[index]) if isinstance(index, slice) else self._traces[index]
+
+    def select(
+        self,
+        call: int | str | None = None,
+        *,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        failed: bool = False,
+    ) -> "Calls":
+        """Pick by number or by trace, request or response id; by start time; or only the failed calls."""
+        selection = Selection(
+            calls=() if call is None else (str(call),),
+            since=None if since is None else parse_time(str(since)),
+            until=None if until is None else parse_time(str(until)),
+        )
+        picked = (selection.pick(number, trace) for number, trace in enumerate(self))
+        return Calls(d.trace for d in picked if d and (d.verdict == "failed" or not failed))
+
+    def pick(self, call: int | str | None = None) -> Trace:
+        """The call with this number or id. Without one: the first failed call, else the first that is not ok."""
+        if not self:
+            others = f"; {self.left_out} other exchanges were left out (load with all=True)" if self.left_out else ""
+            raise CaptureError(f"there is no LLM call in this capture{others}")
+        if call is not None:
+            if not (matches := self.select(call)):
+                raise LookupError(f"no call has the number or id {call!r}; the numbers are 0 to {len(self) - 1}")
+            return matches[0]
+        first: dict[str, Trace] = {}
+        for trace in self:
+            first.setdefault(diagnose(trace).verdict, trace)
+            if "failed" in first:
+                break
+        return next(first[verdict] for verdict in ("failed", "unknown", "warning", "ok") if verdict in first)
+
+    def diagnoses(self, budgets: Mapping[str, float] | None = None) -> Iterator[Diagnosis]:
+        return (diagnose(trace, budgets=budgets) for trace in self)
+
+    def frame(self, budgets: Mapping[str, float] | None = None) -> "pd.DataFrame":
+        """One row a call."""
+        from llmforensics.analysis.frames import calls_frame
+
+        return calls_frame(self.diagnoses(budgets))
+
+    def __repr__(self) -> str:
+        from llmforensics.views.terminal import calls_overview
+
+        return calls_overview(self)
+
+    def _repr_html_(self) -> str:
+        from llmforensics.views.html import calls_html
+
+        return calls_html(self)

@@ -1,0 +1,133 @@
+"""Did all bytes arrive, and do they decode?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from llmforensics.checks.finding import Case, Finding, Seen, count, found, seconds
+from llmforensics.trace import Ending
+from llmforensics.wire.body import BodyFacts, declared_codings
+from llmforensics.wire.compression import MAX_DECODED_BYTES
+
+_ENDINGS = {
+    "reset": "the connection was reset",
+    "early_close": "the server or a proxy closed the connection early",
+    "timeout": "the client's timeout ended the call",
+    "idle_timeout": "the client's idle timeout ended the call",
+    "cancel": "the client cancelled the call",
+}
+_CLIENT_ACTIONS = {
+    "timeout": "Raise the client's limit on total time, or limit idle time instead.",
+    "idle_timeout": "Find out why the upstream went silent; raise the client's idle timeout if that is normal.",
+    "cancel": "Find what aborts the request in the client: a timeout, a navigation or a stop button.",
+}
+_TELLING_SILENCE = 1.0  # seconds; and it must dwarf the gaps before it
+
+
+def check(case: Case) -> Iterator[Finding]:
+    trace, body, ending = case.trace, case.facts.body, case.trace.ending
+    if ending and ending.how == "decoding":
+        yield found(
+            "encoding_mismatch", f"the client could not decode the body ({ending.code})", header="content-encoding"
+        )
+    elif ending and ending.how != "complete":
+        yield _transport_error(case, ending)
+    elif trace.partial:
+        yield found("capture_partial", trace.partial)
+    elif body and (short := _shortfall(case, body)):
+        yield short
+    if body is None:
+        yield found("body_not_captured", "only the head of the response is in the file")
+        return
+    if body.coding_problem == "over_limit":
+        yield found(
+            "capture_partial",
+            f"only the first {MAX_DECODED_BYTES >> 20} MiB of a compressed body are read",
+            action="No real answer is this large: find out what sent it.",
+        )
+    elif body.coding_problem in ("undeclared", "not_applied", "corrupt"):
+        yield _encoding_mismatch(case, body)
+    if body.blank:
+        yield found(
+            "body_empty",
+            f"it is {count(body.size, 'byte')}" + (" of whitespace" if body.size else ""),
+            start=0,
+            end=body.size,
+        )
+    if body.invalid_utf8:
+        start, end = body.invalid_utf8
+        yield found("invalid_utf8", f"byte {start} does not begin a whole character", start=start, end=end)
+
+
+def describe(case: Case) -> Seen:
+    trace, body = case.trace, case.facts.body
+    if body is None:
+        return Seen("the body is not in this capture", "not_captured")
+    text = count(body.size, "byte")
+    if body.codings:
+        text += f" ({body.wire_size:,} as {', '.join(body.codings)})"
+    if body.chunk_sizes is not None:
+        text += f" in {count(len(body.chunk_sizes), 'chunk')}"
+    text += ", not valid UTF-8" if body.invalid_utf8 else ", valid UTF-8"
+    if trace.ending is None:
+        return Seen(f"{text}; how it ended is not recorded")
+    return Seen(f"{text}; {'it ended cleanly' if trace.ending.how == 'complete' else 'it ended in an error'}")
+
+
+def _transport_error(case: Case, ending: Ending) -> Finding:
+    body, timeline, total = case.facts.body, case.timeline, case.trace.phases.total
+    detail = _ENDINGS.get(ending.how, "the transfer failed")
+    advice: dict[str, Any] = {}
+    if body:
+        detail += f" after {count(body.size, 'byte')}"
+    if timeline.chunk_times and total is not None:
+        silence = total - timeline.chunk_times[-1]
+        if silence >= max(_TELLING_SILENCE, 2 * max(timeline.gaps, default=0)):
+            detail += f" and {seconds(silence)} of silence"
+            if ending.how not in _CLIENT_ACTIONS:
+                detail += ", as an idle timeout does"
+                action = (
+                    f"Find the proxy with an idle timeout near {seconds(silence)} (nginx: proxy_read_timeout), "
+                    "then raise it or have the upstream send keep-alives."
+                )
+                advice = {"owner": "gateway", "action": action}
+    if ending.how in _CLIENT_ACTIONS:
+        advice = {"owner": "client", "action": _CLIENT_ACTIONS[ending.how]}
+    if case.facts.ended and case.facts.choices:
+        detail += ", though the whole answer had arrived"
+        advice["retry"] = "never"
+    detail += f" ({ending.code})" if ending.code else ""
+    size = body.size if body else None
+    return found("body_truncated", detail, start=size, end=size, time=total if timeline.chunk_times else None, **advice)
+
+
+def _shortfall(case: Case, body: BodyFacts) -> Finding | None:
+    """Tools rewrite the bodies that they store, so for those a length counts only if the body is broken too."""
+    trace, facts = case.trace, case.facts
+    unfinished = facts.events.cut or body.blank or (facts.streamed and not facts.finished and not facts.error)
+    if trace.body_form != "raw" and not unfinished:
+        return None
+    if body.coding_problem == "cut":
+        return found(
+            "body_truncated",
+            f"the compressed data stops after {count(body.wire_size, 'byte')}",
+            start=body.size,
+            end=body.size,
+        )
+    promised = trace.header("content-length") or ""
+    comparable = bool(body.codings) or not declared_codings(trace) or not body.wire_size
+    if comparable and promised.isdecimal() and len(promised) < 19 and body.wire_size < int(promised):
+        detail = f"{body.wire_size:,} of the {int(promised):,} bytes that Content-Length promises arrived"
+        return found("body_truncated", detail, header="content-length", start=body.size, end=body.size)
+    return None
+
+
+def _encoding_mismatch(case: Case, body: BodyFacts) -> Finding:
+    declared = ", ".join(declared_codings(case.trace))
+    if body.coding_problem == "not_applied":
+        detail = f"it says {declared}, but the body is not compressed"
+    elif body.coding_problem == "corrupt":
+        detail = f"the body does not decode as {declared or 'what its first bytes announce'}"
+    else:
+        detail = f"the body is {' inside '.join(reversed(body.codings)) or 'compressed'} data, but "
+        detail += f"the header says {declared}" if declared else "no header says so"
+    return found("encoding_mismatch", detail, header="content-encoding")

@@ -1,0 +1,131 @@
+"""Walks the layers from the outside in, and keeps one cause."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Literal
+
+from msgspec import Struct
+
+from llmforensics.checks import body, content, events, fields, finish, media_type, request, status, timing
+from llmforensics.checks.catalogue import CODES, Layer
+from llmforensics.checks.finding import Case, Finding, Seen, State, found
+from llmforensics.checks.folding import fold
+from llmforensics.protocols.answer import Flaw
+
+Verdict = Literal["ok", "warning", "failed", "unknown"]
+
+LAYERS: dict[Layer, ModuleType] = {
+    "request": request,
+    "status": status,
+    "media_type": media_type,
+    "body": body,
+    "events": events,
+    "fields": fields,
+    "finish": finish,
+    "content": content,
+    "timing": timing,
+}
+_ORDER = {code: position for position, code in enumerate(CODES)}
+_SEVERITIES = ("fail", "unknown", "warn")
+_OUTCOMES: dict[str, tuple[Verdict, State]] = {
+    "fail": ("failed", "failed"),
+    "unknown": ("unknown", "not_captured"),
+    "warn": ("warning", "warned"),
+}
+# Failures that a wrong path can cause.
+_WRONG_ADDRESS = {"not_found", "html_page", "body_empty", "json_invalid", "no_events", "error_in_body", "unknown_shape"}
+
+
+class Step(Struct, frozen=True):
+    """One layer's outcome, and what it saw."""
+
+    layer: Layer
+    state: State
+    saw: str
+
+
+class Chain(Struct, frozen=True):
+    verdict: Verdict
+    findings: list[Finding]  # the cause first
+    symptoms: list[Finding]
+    steps: list[Step]
+
+
+def walk(case: Case) -> Chain:
+    everything: list[Finding] = []
+    skipped: dict[Layer, Seen] = {}
+    for layer, module in LAYERS.items():
+        if reason := _reason_to_skip(case, layer, everything):
+            skipped[layer] = reason
+        else:
+            flaws = (_from_flaw(flaw) for flaw in case.facts.flaws if CODES[flaw.code].layer == layer)
+            everything += sorted((*module.check(case), *flaws), key=lambda finding: _ORDER[finding.code])
+    for finding in everything:
+        _locate(case, finding)
+    fold(everything)
+    findings = list(_worth_listing([finding for finding in everything if not finding.folded_under]))
+    symptoms = [finding for finding in everything if finding.folded_under]
+    steps = [_step(layer, skipped.get(layer) or LAYERS[layer].describe(case), findings, symptoms) for layer in LAYERS]
+    return Chain(_OUTCOMES[findings[0].severity][0] if findings else "ok", findings, symptoms, steps)
+
+
+def _reason_to_skip(case: Case, layer: Layer, so_far: list[Finding]) -> Seen | None:
+    trace, facts = case.trace, case.facts
+    if layer in ("request", "status"):
+        return None
+    if any(finding.layer == "status" for finding in so_far):
+        if trace.status is None:
+            return Seen("there is no response", "not_judged")
+        outer = layer in ("media_type", "body", "timing")
+        return Seen(LAYERS[layer].describe(case).text if outer else "the status rules out an answer", "not_judged")
+    if layer in ("body", "timing"):
+        return None
+    if facts.body is None and layer != "media_type":
+        return Seen("it needs the body", "not_captured")
+    if not trace.llm_call and not facts.recognised and not facts.error:
+        return Seen("this is not a call in one of the five protocols", "not_judged")
+    return None
+
+
+def _from_flaw(flaw: Flaw) -> Finding:
+    start, end = flaw.span or (None, None)
+    finding = found(flaw.code, flaw.detail, event=flaw.event, start=start, end=end)
+    if flaw.harmless:
+        finding.severity, finding.retry = "warn", "never"
+        finding.action = "Make the server close the last event too: strict parsers discard it."
+    return finding
+
+
+def _locate(case: Case, finding: Finding) -> None:
+    """Complete a finding's evidence: an event gives its bytes, and bytes give their chunk and time."""
+    spans = case.facts.events
+    if finding.event is not None and finding.start is None:
+        finding.start, finding.end = spans.starts[finding.event], spans.ends[finding.event]
+    elif finding.code == "invalid_utf8" and (event := bisect_right(spans.ends, finding.start or 0)) < len(spans):
+        finding.event = event
+    if finding.end is not None:
+        finding.chunk = case.timeline.chunk_of(finding.end)
+        if finding.time is None:
+            finding.time = case.timeline.time_of(finding.end)
+
+
+def _worth_listing(findings: list[Finding]) -> Iterator[Finding]:
+    """Each code once, worst first. The request only explains, so it comes after what it explains."""
+    findings.sort(key=lambda finding: (_SEVERITIES.index(finding.severity), finding.layer == "request"))
+    listed = set()
+    for finding in findings:
+        explains = finding.code != "path_missing_prefix" or findings[0].code in _WRONG_ADDRESS
+        if explains and finding.code not in listed:
+            listed.add(finding.code)
+            yield finding
+
+
+def _step(layer: Layer, seen: Seen, findings: list[Finding], symptoms: list[Finding]) -> Step:
+    for finding in findings:
+        if finding.layer == layer:
+            return Step(layer, _OUTCOMES[finding.severity][1], seen.text)
+    for symptom in symptoms:
+        if symptom.layer == layer:
+            return Step(layer, "not_judged", f"{seen.text} (follows from {symptom.folded_under})")
+    return Step(layer, seen.state, seen.text)

@@ -1,0 +1,197 @@
+"""Do the events keep the protocol's contract, and hold text, tool calls or a refusal?"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+from llmforensics.checks.finding import Case, Finding, Seen, count, found
+from llmforensics.checks.model_names import same_model
+from llmforensics.checks.provider_error import advice_for, describe_error
+from llmforensics.facts.model import ChoiceFacts, Facts
+from llmforensics.privacy.labels import HIDDEN
+
+_BAD_ARGUMENTS = {
+    "cut": "break off",
+    "several": "are several JSON documents in a row, as when calls share an index",
+    "not_object": "are JSON, but not an object",
+    "invalid": "do not parse",
+}
+_GARBLED = {
+    "replacement": "it holds U+FFFD, the mark of a failed decoding",
+    "surrogate": "an event holds half of a surrogate pair",
+    "mojibake": "it holds UTF-8 that was read as Latin-1 or windows-1252",
+}
+
+
+def check(case: Case) -> Iterator[Finding]:
+    facts = case.facts
+    if error := facts.error:
+        shown = sum(choice.text_chars for choice in facts.choices)
+        detail = describe_error(error) + (f" follows {count(shown, 'character')} of text" if shown else "")
+        stray = next((flaw.span for flaw in facts.flaws if flaw.code == "stray_lines"), None)
+        place = {"start": stray[0], "end": stray[1]} if stray and error.event is None else {"event": error.event}
+        yield found("error_in_body", detail, retry_after=error.retry_after, **place, **advice_for(error))
+    readable = facts.recognised or "done" in facts.events.marks.values()
+    if readable and not facts.choices and not facts.blocked and (facts.ended or facts.usage):
+        yield found(
+            "choices_empty",
+            f"none of its {count(len(facts.events), 'event')} has one"
+            if facts.streamed
+            else "the list is empty or missing",
+            event=0,
+        )
+    answered = [choice.index for choice in facts.choices if choice.has_answer]
+    if answered and answered[0] != 0:
+        yield found(
+            "answer_in_other_choice", f"choice 0 has no output, and choice {answered[0]} has", choice=answered[0]
+        )
+    for choice in facts.choices:
+        if not answered:
+            yield _no_answer(facts, choice)
+        yield from _tool_calls(choice)
+        yield from _text(facts, choice)
+    if facts.choices and all(choice.role_missing for choice in facts.choices):
+        yield found("role_missing", f"it is in none of {count(len(facts.events), 'event')}", event=0)
+    if _other_model(case):
+        yield found(
+            "model_mismatch", f"{facts.request.model} was asked for, and the response names {facts.model}", event=0
+        )
+    if facts.request.wants_usage and facts.streamed and facts.recognised and facts.usage is None:
+        yield found("usage_missing", "include_usage is set, and no event has token counts", event=len(facts.events) - 1)
+
+
+def describe(case: Case) -> Seen:
+    facts = case.facts
+    if not facts.recognised:
+        return Seen(describe_error(facts.error) if facts.error else "no event has a known shape", "not_judged")
+    several = f"{len(facts.choices)} choices, the first with " if len(facts.choices) > 1 else ""
+    return Seen(f"{facts.protocol}: {several}{describe_output(facts.choices[0]) if facts.choices else 'no choice'}")
+
+
+def describe_output(choice: ChoiceFacts) -> str:
+    parts = (
+        choice.text_chars and f"{count(choice.text_chars, 'character')} of text",
+        choice.tools and count(len(choice.tools), "tool call"),
+        choice.refusal_chars and "a refusal",
+        choice.other_output and "other output",
+    )
+    output = ", ".join(part for part in parts if isinstance(part, str)) or "no text and no tool call"
+    return output + (
+        f", after {count(choice.reasoning_chars, 'character')} of reasoning" if choice.reasoning_chars else ""
+    )
+
+
+def place_in_text(facts: Facts, choice: ChoiceFacts, position: int = 0) -> dict[str, Any]:
+    """The event that brought a character of the text. Several choices share events, so they get none."""
+    if len(facts.choices) > 1:
+        return {"choice": choice.index}
+    event = bisect_right(list(accumulate(facts.events.text_chars)), position)
+    return {"event": min(event, len(facts.events) - 1)}
+
+
+def has_reasoned(facts: Facts, choice: ChoiceFacts) -> bool:
+    hidden = choice.reasoned or bool(facts.usage and facts.usage.reasoning_tokens)
+    return hidden or choice.text.think_tags in ("nothing_after", "unclosed")
+
+
+def _no_answer(facts: Facts, choice: ChoiceFacts) -> Finding:
+    request, usage, finish = facts.request, facts.usage, choice.finish
+    place = {"event": finish.event if finish else len(facts.events) - 1, "choice": choice.index}
+    if choice.reasoning_chars or choice.text.think_tags:
+        stops = ", and the request has stop strings" if request.stop_strings else ""
+        size = count(choice.reasoning_chars or choice.text_chars, "character")
+        return found("reasoning_only", f"{size} of reasoning are followed by no text or tool call{stops}", **place)
+    field = (
+        "is only whitespace"
+        if choice.text_chars
+        else "is empty"
+        if choice.text_field_seen
+        else "field is missing or null"
+    )
+    detail = f"the text {field}"
+    request_side = {"owner": "request settings", "retry": "change_request", **place}
+    output_tokens = usage.output_tokens if usage else None
+    if finish and finish.kind == "load":
+        action = "Send messages to /api/chat, or prompt to /api/generate."
+        detail = f"the request has no input, so the server only had the model {finish.value}"
+        return found(
+            "output_empty",
+            detail,
+            action=action,
+            severity="warn" if finish.value == "unload" else "fail",
+            **request_side,
+        )
+    if finish and (
+        finish.kind == "stop_string" or (request.stop_strings and finish.kind == "stop" and (output_tokens or 0) <= 2)
+    ):
+        action = "Remove the stop string that matches the start of the answer."
+        return found(
+            "output_empty",
+            f"{detail}, as when a stop string matches at once",
+            action=action,
+            severity="warn",
+            **request_side,
+        )
+    if request.messages == 0 or (
+        usage and usage.input_tokens == 0 and not usage.cached_tokens and facts.request.body != "json"
+    ):
+        action = "Check that the prompt is in the field that this API reads."
+        return found("output_empty", f"{detail}, and no input reached the model", action=action, **request_side)
+    if usage and usage.reasoning_tokens:
+        detail += f", after {count(usage.reasoning_tokens, 'hidden reasoning token')}"
+    elif output_tokens is not None:
+        detail += (
+            f", though usage counts {count(output_tokens, 'output token')}"
+            if output_tokens > 3
+            else ", and usage shows that the model stopped at once"
+        )
+    return found("output_empty", detail, **place)
+
+
+def _tool_calls(choice: ChoiceFacts) -> Iterator[Finding]:
+    ids: set[str | None] = set()
+    for tool in choice.tools:
+        place = {"event": tool.event, "choice": choice.index}
+        if tool.arguments in _BAD_ARGUMENTS:
+            detail = (
+                f"the {count(tool.argument_chars, 'character')} of call {tool.index} {_BAD_ARGUMENTS[tool.arguments]}"
+            )
+            yield found("tool_args_invalid", detail, **place)
+        if not tool.named:
+            yield found("tool_call_malformed", f"call {tool.index} has no name", **place)
+        elif tool.needs_id and (not tool.id or tool.id in ids):
+            detail = f"call {tool.index} {'shares its id with another' if tool.id else 'has no id'}"
+            yield found("tool_call_malformed", detail, severity="warn", retry="never", **place)
+        ids.add(tool.id if tool.id != HIDDEN else None)
+
+
+def _text(facts: Facts, choice: ChoiceFacts) -> Iterator[Finding]:
+    text = choice.text
+    if choice.refusal_chars:
+        yield found(
+            "refusal",
+            f"the refusal field holds {count(choice.refusal_chars, 'character')}",
+            **place_in_text(facts, choice),
+        )
+    if text.tool_markup is not None:
+        yield found(
+            "tool_call_in_text",
+            f"its markup begins at character {text.tool_markup}",
+            **place_in_text(facts, choice, text.tool_markup),
+        )
+    if text.garbled:
+        yield found("text_garbled", _GARBLED[text.garbled[0]], **place_in_text(facts, choice, text.garbled[1]))
+    if text.cumulative:
+        yield found(
+            "deltas_cumulative",
+            "the last delta holds all the text so far",
+            **place_in_text(facts, choice, choice.text_chars - 1),
+        )
+
+
+def _other_model(case: Case) -> bool:
+    asked, answered, url = case.facts.request.model, case.facts.model, case.trace.url or ""
+    if not asked or not answered or HIDDEN in (asked, answered) or "/deployments/" in url or ".azure.com" in url:
+        return False
+    return not same_model(asked, answered)

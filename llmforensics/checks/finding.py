@@ -1,0 +1,81 @@
+"""What checks are given, and what they give back."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from llmforensics.checks.catalogue import CODES, Layer, Owner, Retry, Severity
+from llmforensics.facts.model import Facts
+from llmforensics.facts.timeline import Timeline
+from llmforensics.trace import Trace
+
+State = Literal["passed", "warned", "failed", "not_captured", "not_judged"]
+
+
+class Case(Struct):
+    """All that a check may read. It reads the trace's bodies only through the facts."""
+
+    trace: Trace
+    facts: Facts
+    timeline: Timeline
+    budgets: dict[str, float]
+
+
+class Finding(Struct, kw_only=True):
+    """A fault, with its evidence and what to do. It never quotes a prompt or an answer."""
+
+    code: str
+    layer: Layer
+    severity: Severity
+    detail: str
+    owner: Owner
+    action: str
+    retry: Retry
+    retry_after: float | None = None
+    header: str | None = None
+    event: int | None = None
+    start: int | None = None
+    end: int | None = None
+    chunk: int | None = None
+    time: float | None = None
+    choice: int | None = None
+    folded_under: str | None = None  # for a symptom, the code of its cause
+
+    @property
+    def sentence(self) -> str:
+        return f"{CODES[self.code].summary}: {self.detail}."
+
+    @property
+    def where(self) -> str:
+        places = (
+            self.header and f"header {self.header}",
+            self.choice and f"choice {self.choice}",
+            self.event is not None and f"event {self.event}",
+            self.start is not None
+            and (f"byte {self.start}" if self.start == self.end else f"bytes {self.start}-{self.end}"),
+            self.chunk is not None and f"chunk {self.chunk}",
+            self.time is not None and f"at {seconds(self.time)}",
+        )
+        return ", ".join(place for place in places if isinstance(place, str))
+
+
+class Seen(Struct, frozen=True):
+    """What a layer saw, and its state if it has no finding."""
+
+    text: str
+    state: State = "passed"
+
+
+def found(code: str, detail: str, **more: Any) -> Finding:
+    """A finding with the table's advice; `more` gives its evidence, or advice that fits it better."""
+    row = CODES[code]
+    defaults = {"severity": row.severity, "owner": row.owner, "action": row.action, "retry": row.retry}
+    return Finding(code=code, layer=row.layer, detail=detail, **defaults | more)
+
+
+def seconds(value: float) -> str:
+    return f"{value * 1000:.0f} ms" if value < 0.9995 else f"{value:.1f} s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,84 @@
+"""Did the answer end, and why? A closed connection is not a finish signal."""
+
+from collections.abc import Iterator
+
+from llmforensics.checks.fields import describe_output, has_reasoned
+from llmforensics.checks.finding import Case, Finding, Seen, count, found
+from llmforensics.facts.model import ChoiceFacts, Facts, Finish
+
+_FAULTS = ("length", "filtered", "error")
+
+
+def check(case: Case) -> Iterator[Finding]:
+    facts = case.facts
+    last = len(facts.events) - 1
+    if facts.blocked:
+        yield found("content_filtered", f"the prompt was blocked ({facts.blocked.value})", event=facts.blocked.event)
+        return
+    if facts.recognised and not facts.choices and not facts.ended:
+        yield found("finish_missing", f"it ends after {count(last + 1, 'event')}, before any output", event=last)
+    for choice in facts.choices:
+        if choice.finish:
+            yield from _finish(facts, choice, choice.finish)
+        elif facts.ended:
+            detail = "the response is complete, but gives no finish reason"
+            action = "Make the server send a finish reason: without it, a cut answer looks whole."
+            yield found(
+                "finish_missing", detail, event=last, choice=choice.index, severity="warn", action=action, retry="never"
+            )
+        else:
+            yield found("finish_missing", f"it ends with {describe_output(choice)}", event=last, choice=choice.index)
+    if facts.end_marker and facts.finished and not facts.ended:
+        yield found("done_missing", f"no {facts.end_marker} follows the finish reason", event=last)
+
+
+def describe(case: Case) -> Seen:
+    facts = case.facts
+    if not facts.recognised:
+        return Seen("there is no answer to finish", "not_judged")
+    values = dict.fromkeys(str(finish.value) for choice in facts.choices for finish in choice.finishes)
+    text = (
+        f"finish reason {', '.join(values)}"
+        if values
+        else "the prompt was blocked"
+        if facts.blocked
+        else "no finish reason"
+    )
+    if facts.end_marker:
+        text += f", then {facts.end_marker}" if facts.ended else f", no {facts.end_marker}"
+    return Seen(text)
+
+
+def _finish(facts: Facts, choice: ChoiceFacts, last: Finish) -> Iterator[Finding]:
+    # Gemini marks chunks that are not the last as unspecified.
+    finishes = [item for item in choice.finishes if item.value != "FINISH_REASON_UNSPECIFIED"] or [last]
+    finish = next((item for item in finishes if item.kind in _FAULTS), last)  # a later "stop" must not hide a fault
+    detail, place = f"the finish reason is {finish.value}", {"event": finish.event, "choice": choice.index}
+    if finish.kind == "length":
+        yield _length(facts, choice, detail, place)
+    elif finish.kind == "filtered":
+        yield found("content_filtered", detail, **place)
+    elif finish.kind == "error":
+        yield found("finish_error", detail, **place)
+    elif finish.kind == "paused":
+        yield found("finish_paused", detail, **place)
+    elif finish.kind == "tool" and not any(other.tools or other.other_output for other in facts.choices):
+        yield found("finish_mismatch", f"{detail}, but there is no tool call", **place)
+    elif choice.tools and facts.has_tool_finish and not facts.request.tool_forced:
+        if all(item.kind == "stop" for item in finishes):
+            yield found("finish_mismatch", f"{detail} after {count(len(choice.tools), 'tool call')}", **place)
+    if len(finishes) > 1:
+        detail = " is followed by ".join(str(item.value) for item in finishes[:3])
+        yield found("finish_conflict", detail, event=last.event, choice=choice.index)
+
+
+def _length(facts: Facts, choice: ChoiceFacts, detail: str, place: dict[str, int]) -> Finding:
+    usage, limit = facts.usage, facts.request.max_tokens
+    if usage and usage.output_tokens is not None and len(facts.choices) == 1:
+        detail += f" after {count(usage.output_tokens, 'output token')}"
+        if usage.reasoning_tokens:
+            detail += f", {usage.reasoning_tokens:,} of them reasoning"
+    if limit is not None:
+        detail += f", with a limit of {limit:,}"
+    exhausted = not choice.has_answer and has_reasoned(facts, choice)
+    return found("reasoning_exhausted" if exhausted else "finish_length", detail, **place)

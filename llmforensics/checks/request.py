@@ -1,0 +1,47 @@
+"""Which resource did the call really reach, with which method and body? This only explains."""
+
+import re
+from collections.abc import Iterator
+
+from llmforensics.checks.finding import Case, Finding, Seen, count, found
+
+_DOUBLED = re.compile(
+    r"(/v\d\w*|/api|/api/v\d\w*|/openai/v\d\w*)\1(?=/)|(/chat/completions|/responses|/messages|/api/chat)(?=/)"
+)
+_HAS_PREFIX = re.compile(r"/v\d|/deployments/|/api/(chat|generate)/?$")
+_FRAMINGS = {"sse": "a stream", "ndjson": "a stream", "array": "a stream", "json": "one JSON document"}
+
+
+def check(case: Case) -> Iterator[Finding]:
+    trace = case.trace
+    if trace.url is None or not trace.llm_call:
+        return
+    path = trace.address.path
+    if doubled := _DOUBLED.search(path):
+        yield found("path_doubled", f"the base URL already ends in {doubled[1] or doubled[2]}, giving {path}")
+    elif case.facts.protocol and trace.address.netloc and not _HAS_PREFIX.search(path) and not case.facts.choices:
+        yield found("path_missing_prefix", f"the call went to {path}")
+    if trace.method not in ("POST", None):
+        yield found("method_not_post", f"it was sent as {trace.method}")
+
+
+def describe(case: Case) -> Seen:
+    trace, request = case.trace, case.facts.request
+    if trace.url is None:
+        return Seen("the request is not in this capture", "not_captured")
+    return Seen(f"{trace.method or 'call to'} {trace.url}" + (f"; {describe_body(case)}" if request.body else ""))
+
+
+def describe_body(case: Case) -> str:
+    request = case.facts.request
+    if request.body != "json":
+        return "its body is not a JSON object"
+    parts = (
+        request.model and f"model {request.model}",
+        case.facts.protocol and request.messages is not None and count(request.messages, "message"),
+        request.framing and f"asks for {_FRAMINGS[request.framing]}",
+        request.max_tokens is not None and f"limit {count(request.max_tokens, 'token')}",
+        request.tools and count(request.tools, "tool"),
+        request.wants_json and "JSON output",
+    )
+    return ", ".join(part for part in parts if isinstance(part, str)) or "a JSON body"

@@ -1,0 +1,138 @@
+"""Did HTTP succeed, and which party produced the status?"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from llmforensics.checks.finding import Case, Finding, Seen, found, seconds
+from llmforensics.checks.provider_error import advice_for, describe_error
+from llmforensics.trace import Ending, Trace
+
+_PHASES = {"dns": "looking up the host name (DNS)", "connect": "connecting", "tls": "the TLS handshake"}
+_WAITING = {
+    "reset": "the connection was reset",
+    "early_close": "the server closed the connection",
+    "timeout": "the client timed out",
+    "idle_timeout": "the client timed out",
+    "cancel": "the client cancelled the call",
+}
+_BODIES = {"html": "an HTML page", "text": "plain text", "empty": "empty"}
+
+
+def check(case: Case) -> Iterator[Finding]:
+    trace, facts = case.trace, case.facts
+    if trace.status is None:
+        if trace.ending and trace.ending.how != "complete" and trace.body is None:
+            yield _no_response(trace, trace.ending)
+    elif challenge := next(filter(trace.header, ("cf-mitigated", "x-amzn-waf-action")), None):
+        yield found("edge_blocked", f"status {trace.status} is marked by the {challenge} header", header=challenge)
+    elif 300 <= trace.status < 400 and (trace.llm_call or trace.status != 304):
+        yield _redirect(trace)
+    elif trace.status >= 400:
+        yield _error_status(case, trace.status)
+    if (trace.status or 0) >= 400 and trace.llm_call and facts.body and not facts.error_keeps_protocol:
+        yield found("error_shape", f"it is {_error_body(case)}", start=0, end=facts.body.size)
+
+
+def describe(case: Case) -> Seen:
+    trace = case.trace
+    if trace.status is None:
+        return Seen("no status line is in this capture", "not_captured")
+    return Seen(f"{trace.status} from {party(case)}")
+
+
+def party(case: Case) -> str:
+    """Who made the status: an API speaks its protocol, whatever proxies add on the way."""
+    trace, facts = case.trace, case.facts
+    server = trace.header("server")
+    through = f" (Server: {server})" if server else ""
+    if trace.header("cf-mitigated") or trace.header("x-amzn-waf-action"):
+        return "a CDN or firewall" + through
+    if facts.recognised or facts.error_keeps_protocol:
+        return "the API" + through
+    if facts.events.framing == "html" or 300 <= (trace.status or 0) < 400:
+        return "a gateway or web server" + through
+    return "the API or a gateway" + through
+
+
+def _no_response(trace: Trace, ending: Ending) -> Finding:
+    after = f" after {seconds(trace.phases.total)}" if trace.phases.total else ""
+    code = f" ({ending.code})" if ending.code else ""
+    advice: dict[str, Any] = {}
+    if ending.how in _PHASES:
+        detail = f"the call failed during {_PHASES[ending.how]}{after}{code}"
+        if ending.how == "tls":
+            advice = {"retry": "never", "action": "Check the scheme, the certificate and the client's trusted CAs."}
+    else:
+        detail = f"{_WAITING.get(ending.how, 'the call failed')}{after} while waiting for headers{code}"
+        if ending.how in ("timeout", "idle_timeout", "cancel"):
+            advice = {"owner": "client", "action": "Compare the client's timeout with the server's log, or stream."}
+    return found("no_response", detail, time=trace.phases.total, **advice)
+
+
+def _redirect(trace: Trace) -> Finding:
+    target = trace.header("location")
+    detail = f"status {trace.status} points to {target or 'an address that was not captured'}"
+    if trace.url and urlsplit(target or "").hostname not in (None, trace.address.hostname):
+        detail += ", on another host"
+    if trace.redirect == "followed":
+        return found("redirected", f"{detail}, and was followed unchanged", header="location", severity="warn")
+    if trace.redirect == "followed_without_body":
+        detail += ", and following it dropped the request's body"
+    else:
+        detail += ", and was not followed" + ("" if trace.status in (307, 308) else " (which would drop the body)")
+    return found("redirected", detail, header="location")
+
+
+def _error_status(case: Case, status: int) -> Finding:
+    trace, facts, error = case.trace, case.facts, case.facts.error
+    code = _code_for(case, status)
+    advice = advice_for(error) if error and error.kind in ("context_length", "filtered") and status < 500 else {}
+    if status in (408, 409) and code == "bad_request":
+        advice = {"retry": "backoff", "action": "Retry with backoff."}
+    if code == "server_error" and facts.events.framing == "html":
+        advice = {"owner": "gateway", "action": "Look in the gateway's error log: its upstream is down or too slow."}
+    if trace.header("x-should-retry") == "false" and code in ("server_error", "rate_limited"):
+        advice["retry"] = "never"
+    detail = f"status {status} from {party(case)}" + (f", {describe_error(error)}" if error else "")
+    return found(code, detail, retry_after=_retry_after(case), time=trace.phases.headers, **advice)
+
+
+def _code_for(case: Case, status: int) -> str:
+    kind = case.facts.error.kind if case.facts.error else None
+    if status >= 500:
+        return "server_error"
+    if status == 402 or kind == "quota":
+        return "quota_exhausted"
+    if status == 403 and case.facts.events.framing in ("html", "text") and _behind_edge(case):
+        return "edge_blocked"
+    if status in (401, 403, 407) or (kind == "auth" and status == 400):
+        return "auth_failed"
+    return {404: "not_found", 410: "not_found", 429: "rate_limited"}.get(status, "bad_request")
+
+
+def _behind_edge(case: Case) -> bool:
+    return case.facts.events.framing == "html" or "cloudflare" in (case.trace.header("server") or "").lower()
+
+
+def _error_body(case: Case) -> str:
+    facts = case.facts
+    if facts.events.framing in _BODIES:
+        return _BODIES[facts.events.framing]
+    if facts.events.framing == "array":
+        return "wrapped in a JSON array"
+    if facts.error and facts.error.shape != "flat":
+        return f"an error given as {'an object' if facts.error.shape == 'object' else 'a string'}"
+    return "JSON without an error object" if facts.error else "not readable as an error object"
+
+
+def _retry_after(case: Case) -> float | None:
+    trace = case.trace
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", trace.header(name) or ""):
+            return float(trace.header(name) or 0) * unit
+    until, now = trace.header_date("retry-after"), trace.header_date("date") or trace.started
+    if until and now:
+        return max((until - now).total_seconds(), 0)
+    return case.facts.error.retry_after if case.facts.error else None

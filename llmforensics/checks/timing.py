@@ -1,0 +1,74 @@
+"""When did bytes, events and visible text arrive? This only warns."""
+
+from collections.abc import Iterator
+
+from llmforensics.checks.finding import Case, Finding, Seen, count, found, seconds
+
+BURST_GAP = 0.005
+_FEWEST_EVENTS = 20
+_BURST_SHARE = 0.8
+_SHORTEST_CALL = 1.0
+
+
+def check(case: Case) -> Iterator[Finding]:
+    streams = case.facts.streamed or case.facts.request.framing in ("sse", "ndjson", "array")
+    if streams:
+        yield from _buffered(case)
+        yield from _idle_gap(case)
+        yield from _slow_first_event(case)
+    phases, budgets = case.timeline.phases, case.budgets
+    late = [name for name in budgets if name not in ("idle", "first_event") and (phases[name] or 0) > budgets[name]]
+    if late:
+        detail = "; ".join(f"{name} took {seconds(phases[name] or 0)} of {seconds(budgets[name])}" for name in late)
+        yield found("over_budget", detail, time=phases[late[0]], owner="network" if late == ["connect"] else "provider")
+
+
+def describe(case: Case) -> Seen:
+    phases = case.timeline.phases
+    shown = ("headers", "first_event", "first_text", "idle", "total") if case.facts.streamed else ("headers", "total")
+    names = {"idle": "longest gap"}
+    times = ", ".join(
+        f"{names.get(name, name.replace('_', ' '))} {seconds(value)}"
+        for name in shown
+        if (value := phases[name]) is not None
+    )
+    if case.timeline.chunk_times or (times and case.facts.request.framing == "json"):
+        return Seen(times)
+    return Seen("chunk times are not in this capture" + (f"; {times}" if times else ""), "not_captured")
+
+
+def _buffered(case: Case) -> Iterator[Finding]:
+    progress, gaps = case.timeline.progress, case.timeline.gaps
+    if len(progress) < _FEWEST_EVENTS or progress[-1] < _SHORTEST_CALL:
+        return
+    limit = BURST_GAP + 1e-9  # differences of times are not exact
+    tight = [gap for gap in gaps if gap <= limit]
+    # A very fast model has tight gaps too, but they fill the call; a buffer's add up to almost nothing.
+    if len(tight) >= _BURST_SHARE * len(gaps) and sum(tight) < progress[-1] / 2:
+        detail = (
+            f"{len(progress):,} events arrived in {count(len(gaps) - len(tight) + 1, 'burst')}, the first after "
+            f"{seconds(progress[0])}, and {len(tight) / len(gaps):.0%} of the gaps are 5 ms or less"
+        )
+        yield found("buffered", detail, event=case.timeline.progress_events[0])
+
+
+def _idle_gap(case: Case) -> Iterator[Finding]:
+    timeline, budget = case.timeline, case.budgets["idle"]
+    longest = timeline.phases["idle"] or 0
+    if longest > budget:
+        before = -1 if longest == timeline.final_silence else timeline.gaps.index(longest)
+        event = timeline.progress_events[before]
+        detail = f"no progress for {seconds(longest)} after event {event}, against a budget of {seconds(budget)}"
+        yield found("idle_gap", detail, event=event)
+
+
+def _slow_first_event(case: Case) -> Iterator[Finding]:
+    timeline, budget = case.timeline, case.budgets["first_event"]
+    first, headers = timeline.phases["first_event"], timeline.phases["headers"]
+    # Without an event's time, late headers or a long call with no event still prove it.
+    proven = first or (timeline.phases["total"] if case.trace.chunk_times is not None else headers) or 0
+    if proven > budget:
+        detail = f"it took {'' if first else 'over '}{seconds(proven)}, against a budget of {seconds(budget)}"
+        if first and headers is not None:
+            detail += f"; the headers took {seconds(headers)}"
+        yield found("slow_first_event", detail, event=timeline.progress_events[0] if first else None, time=proven)

@@ -1,0 +1,247 @@
+"""The result of walking the chain over one call. Frames and views are made only when asked for."""
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from llmforensics.checks.catalogue import CAPTURE_COMMAND, RETRY_ADVICE, Layer
+from llmforensics.checks.chain import walk
+from llmforensics.checks.fields import describe_output
+from llmforensics.checks.finding import Case, Finding, seconds
+from llmforensics.facts.derive import derive
+from llmforensics.facts.timeline import Timeline, with_defaults
+from llmforensics.trace import Trace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from llmforensics.views.html import Html
+
+
+def diagnose(
+    call: Trace | Iterable[Trace],
+    *,
+    budgets: Mapping[str, float] | None = None,
+    show_text: bool = False,
+    fixtures: str | os.PathLike[str] | None = None,
+) -> "Diagnosis":
+    """Find the layer that failed in one call.
+
+    `budgets` maps phases to seconds. `show_text` reveals the answer in frames and views. `fixtures` is a folder of
+    regression captures, for the last question of the checklist.
+    """
+    if not isinstance(call, Trace):
+        if isinstance(call, str | bytes | os.PathLike):
+            raise TypeError("diagnose takes a call, not a path: use diagnose(load(path).pick())")
+        traces = list(call)
+        if len(traces) != 1:
+            raise ValueError(
+                f"diagnose takes one call, and got {len(traces)}: use calls[n], calls.pick() or calls.frame()"
+            )
+        call = traces[0]
+    return Diagnosis(call, with_defaults(budgets), show_text=show_text, fixtures=fixtures)
+
+
+class Diagnosis:
+    """One cause, its proof and the next action. Shows as the chain, cause first."""
+
+    def __init__(
+        self, trace: Trace, budgets: dict[str, float], *, show_text: bool, fixtures: str | os.PathLike[str] | None
+    ) -> None:
+        self.trace, self.budgets, self.fixtures = trace, budgets, fixtures
+        self.show_text = show_text or trace.synthetic
+        self.facts, self.content = derive(trace)
+        self.timeline = Timeline(trace, self.facts)
+        self.case = Case(trace, self.facts, self.timeline, budgets)
+        self.chain = walk(self.case)
+        self.verdict = self.chain.verdict
+        self.protocol = self.facts.protocol
+        self.cause: Finding | None = next(iter(self.chain.findings), None)
+        self.layer: Layer | None = self.cause.layer if self.cause and self.verdict == "failed" else None
+        self.codes = [finding.code for finding in self.chain.findings]
+
+    @property
+    def summary(self) -> str:
+        """The cause in one sentence."""
+        if self.cause:
+            return self.cause.sentence
+        output = f": {describe_output(self.facts.choices[0])} arrived whole" if self.facts.choices else ""
+        return f"No fault in what was captured{output}."
+
+    @property
+    def action(self) -> str:
+        """What to do next."""
+        if self.cause is None:
+            return "If the user still saw a fault, look in the client: how it splits, decodes and shows these bytes."
+        # A wrong address or method is the thing to fix, whatever it led to.
+        deeper = (f for f in self.chain.findings if f.layer == "request" or f.code == "error_in_body")
+        advice = next((f for f in deeper if f is not self.cause), None) if self.verdict == "failed" else None
+        return (
+            f"{advice.action} {self.cause.action}"
+            if advice and advice.layer != "request"
+            else (advice or self.cause).action
+        )
+
+    @property
+    def retry_advice(self) -> str | None:
+        """Whether to retry, and whether the call may already have been billed."""
+        if self.cause is None or self.verdict != "failed":
+            return None
+        wait = (
+            f", after {seconds(self.cause.retry_after)}"
+            if self.cause.retry_after and self.cause.retry == "backoff"
+            else ""
+        )
+        billed = {"yes": "ran, so expect it to be billed", "maybe": "may have run and been billed", "no": "did not run"}
+        return f"{RETRY_ADVICE[self.cause.retry]}{wait}; the model {billed[self.billed]}"
+
+    @property
+    def billed(self) -> Literal["yes", "maybe", "no"]:
+        """Whether the model ran, as far as the capture shows."""
+        trace, facts = self.trace, self.facts
+        if any(facts.events.text_chars) or any(facts.events.reasoning_chars) or any(facts.events.tool_chars):
+            return "yes"
+        if facts.usage and facts.usage.output_tokens:
+            return "yes"
+        never_sent = trace.ending is not None and trace.ending.how in ("dns", "connect", "tls")
+        return "no" if never_sent or 300 <= (trace.status or 0) < 500 else "maybe"
+
+    @property
+    def not_ruled_out(self) -> list[str]:
+        """What this capture cannot show, and how to capture it."""
+        trace, gaps = self.trace, []
+        if trace.chunk_times is None and self.facts.streamed:
+            gaps.append("buffering and stalls (no chunk times)")
+        if trace.headers is None and trace.body is not None:
+            gaps.append("a wrong status or Content-Type (no headers)")
+        if self.facts.request.body is None and trace.body is not None:
+            gaps.append("an answer in another format than was asked for (no request body)")
+        return gaps
+
+    @property
+    def capture_advice(self) -> str | None:
+        if self.verdict not in ("ok", "warning") or not self.not_ruled_out:
+            return None
+        return f"This capture cannot rule out {', or '.join(self.not_ruled_out)}. To see it all: {CAPTURE_COMMAND}"
+
+    @property
+    def finish_reason(self) -> str | int | None:
+        finish = self.facts.choices[0].finish if self.facts.choices else None
+        return finish.value if finish else None
+
+    @property
+    def text(self) -> str | None:
+        """The first choice's answer; None unless text was asked for."""
+        return next(iter(self.content.texts.values()), "") if self.show_text else None
+
+    @property
+    def error_message(self) -> str | None:
+        """The provider's own words, which may quote the prompt; None unless text was asked for."""
+        error = self.content.answer.error
+        return error.message if error and self.show_text else None
+
+    def to_dict(self, *, show_text: bool = False) -> dict[str, Any]:
+        """The object that `llmforensics diagnose --json` prints."""
+        trace, facts, error = self.trace, self.facts, self.content.answer.error
+        result = {
+            "source": trace.source,
+            "entry": trace.entry,
+            "format": trace.format,
+            "verdict": self.verdict,
+            "layer": self.layer,
+            "summary": self.summary,
+            "action": self.action,
+            "billed": self.billed,
+            "findings": self.chain.findings,
+            "symptoms": self.chain.symptoms,
+            "chain": self.chain.steps,
+            "not_ruled_out": self.not_ruled_out,
+            "notes": trace.notes,
+            "protocol": self.protocol,
+            "status": trace.status,
+            "finish_reason": self.finish_reason,
+            "tool_calls": len(facts.choices[0].tools) if facts.choices else 0,
+            "started": trace.started,
+            "method": trace.method,
+            "url": trace.url,
+            "model": facts.request.model,
+            "response_model": facts.model,
+            "trace_id": trace.trace_id,
+            "request_id": trace.request_id,
+            "response_id": facts.response_id,
+            "usage": facts.usage,
+            "error": error if show_text else facts.error,
+            "phases": self.timeline.phases,
+        }
+        if show_text:
+            result["text"] = next(iter(self.content.texts.values()), "")
+        return dict(msgspec.to_builtins(result))
+
+    def explain(self, layer: Layer) -> "Html":
+        """One layer's outcome, findings and their meaning, for a notebook."""
+        from llmforensics.views.html import layer_html
+
+        return layer_html(self, layer)
+
+    def _frame(self, name: str) -> "pd.DataFrame":
+        from llmforensics.analysis.frames import diagnosis_frame
+
+        return diagnosis_frame(name, self)
+
+    @cached_property
+    def headers(self) -> "pd.DataFrame":
+        """Request and response headers; values outside the allow-list are missing."""
+        return self._frame("headers")
+
+    @cached_property
+    def chunks(self) -> "pd.DataFrame":
+        """The reads in which the body arrived."""
+        return self._frame("chunks")
+
+    @cached_property
+    def events(self) -> "pd.DataFrame":
+        """Events and keep-alive comments, in byte order."""
+        return self._frame("events")
+
+    @cached_property
+    def choices(self) -> "pd.DataFrame":
+        """One row a choice."""
+        return self._frame("choices")
+
+    @cached_property
+    def tool_calls(self) -> "pd.DataFrame":
+        """One row a client-side tool call."""
+        return self._frame("tool_calls")
+
+    @cached_property
+    def usage(self) -> "pd.DataFrame":
+        """The provider's token counts."""
+        return self._frame("usage")
+
+    @cached_property
+    def findings(self) -> "pd.DataFrame":
+        """Findings, the cause first, then the symptoms folded under them."""
+        return self._frame("findings")
+
+    @cached_property
+    def phases(self) -> "pd.DataFrame":
+        """When each phase was over, beside its budget."""
+        return self._frame("phases")
+
+    @cached_property
+    def checklist(self) -> "pd.DataFrame":
+        """The twelve on-call questions and their answers."""
+        return self._frame("checklist")
+
+    def __repr__(self) -> str:
+        from llmforensics.views.terminal import diagnosis_text
+
+        return diagnosis_text(self)
+
+    def _repr_html_(self) -> str:
+        from llmforensics.views.html import diagnosis_html
+
+        return diagnosis_html(self)

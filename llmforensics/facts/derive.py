@@ -1,0 +1,179 @@
+"""Reads a trace once, and separates what it learns into facts and text."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from llmforensics.facts.model import ChoiceFacts, EventFacts, Facts, Finish, RequestFacts, ToolFacts
+from llmforensics.facts.structured import arguments_state, check_schema, json_state
+from llmforensics.facts.text import text_facts, whole_text
+from llmforensics.privacy.labels import HIDDEN, label
+from llmforensics.protocols.adapter import Adapter, Request
+from llmforensics.protocols.answer import Answer, Choice, token_count
+from llmforensics.protocols.finish import finish_kind
+from llmforensics.protocols.reader import read_answer
+from llmforensics.protocols.routing import adapter_for_path, adapter_for_shape, request_document
+from llmforensics.trace import Trace
+from llmforensics.wire.body import decode_body
+from llmforensics.wire.events import Events
+from llmforensics.wire.framing import split_events
+
+# Event names come from the server, so only those that protocols use are kept.
+_EVENT_NAMES = ("message", "content_block_", "response.", "ping", "error", "keepalive", "done")
+
+
+class Content(Struct):
+    """The text of a call, for views that are asked to show it."""
+
+    body: bytes
+    payloads: list[bytes]
+    answer: Answer
+    texts: dict[int, str] = {}  # by choice index
+    schema_message: str | None = None
+
+    def __repr__(self) -> str:
+        return "<Content (hidden)>"
+
+
+def derive(trace: Trace) -> tuple[Facts, Content]:
+    document, url = request_document(trace), trace.url or ""
+    protocol = adapter_for_path(trace.address.path) if trace.llm_call else None
+    request = protocol.read_request(document, url) if protocol else Request()
+    body, body_facts = decode_body(trace)
+    events = split_events(body, sse_expected=request.framing == "sse")
+    # Many web applications have an /api/chat of their own.
+    if protocol is None or url.endswith("/api/chat"):
+        by_shape = adapter_for_shape(events.payloads)
+        if by_shape and by_shape is not protocol:
+            protocol, request = by_shape, by_shape.read_request(document, url)
+            if "stream" not in (document or {}):
+                request.framing = None  # off the protocol's path, its default says nothing
+    streamed = _is_stream(events, request)
+    answer = read_answer(body, events, protocol, streamed=streamed, failed=(trace.status or 0) >= 400)
+    content = Content(body, events.payloads, answer)
+    request_facts = _request_facts(trace, request, captured=document is not None)
+    if events.framing == "array" and not streamed and not answer.error:
+        answer.flaw("unknown_shape", "the body is a JSON array, not an object", span=(0, len(body)))
+    whole_document = events.framing == "json" and not answer.marks.get(0) == "broken" and request.framing != "ndjson"
+    closed_array = events.framing == "array" and not events.unterminated
+    last_is_broken = answer.marks.get(len(events.ends) - 1) == "broken"
+    facts = Facts(
+        protocol=protocol and protocol.name,
+        request=request_facts,
+        body=None if trace.body is None else body_facts,
+        events=EventFacts(
+            framing=events.framing,
+            starts=events.starts,
+            ends=events.ends,
+            names=_event_names(events.names),
+            marks=answer.marks,
+            text_chars=answer.text_chars,
+            reasoning_chars=answer.reasoning_chars,
+            tool_chars=answer.tool_chars,
+            comments=events.comments,
+            cut=bool(events.unterminated) or (events.framing == "json" and last_is_broken),
+        ),
+        streamed=streamed,
+        recognised=answer.recognised,
+        response_id=label(answer.id),
+        model=_model_name(answer.model),
+        choices=[
+            _choice_facts(index, choice, request, request_facts, content)
+            for index, choice in sorted(answer.choices.items())
+        ],
+        usage=answer.usage,
+        error=answer.error and replace(answer.error, message=None),
+        error_keeps_protocol=_error_keeps_protocol(answer, events, protocol, request),
+        blocked=answer.blocked and Finish(label(answer.blocked[1]) or HIDDEN, "filtered", answer.blocked[0]),
+        ended=answer.end_event is not None or whole_document or closed_array,
+        end_marker=protocol.end_marker if protocol and events.framing == "sse" else None,
+        has_tool_finish=bool(protocol and protocol.has_tool_finish),
+        flaws=list(answer.flaws.values()),
+    )
+    return facts, content
+
+
+def _is_stream(events: Events, request: Request) -> bool:
+    if events.framing == "array":
+        return b'"candidates"' in b"".join(events.payloads[:3]) or request.framing == "array"
+    if events.framing == "json":
+        # One line is a whole NDJSON stream.
+        return request.framing == "ndjson" and b"\n" not in events.payloads[0].strip()
+    return events.framing in ("sse", "ndjson")
+
+
+def _request_facts(trace: Trace, request: Request, *, captured: bool) -> RequestFacts:
+    messages = request.messages
+    return RequestFacts(
+        body="json" if captured else "other" if trace.request_body else None,
+        size=None if trace.request_body is None else len(trace.request_body),
+        framing=request.framing,
+        model=_model_name(request.model),
+        messages=None if not captured else len(messages) if isinstance(messages, list) else int(bool(messages)),
+        max_tokens=token_count(request.max_tokens),
+        stop_strings=len(request.stop),
+        tools=len(request.tool_names),
+        tool_forced=request.tool_forced,
+        wants_usage=request.wants_usage,
+        wants_json=request.wants_json,
+        schema_enforced=request.schema_enforced,
+    )
+
+
+def _choice_facts(index: int, choice: Choice, request: Request, asked: RequestFacts, content: Content) -> ChoiceFacts:
+    text = content.texts[index] = whole_text(choice.text)
+    tools_possible = bool(asked.tools) or asked.body is None
+    facts = text_facts(text, choice, request, tools_possible=tools_possible, streamed=content.answer.streamed)
+    if request.wants_json and not facts.blank:
+        # A model that used server-side tools may talk first, and give its JSON in the last message.
+        last = whole_text(choice.text[choice.last_message :])
+        json_text = last if choice.last_message and json_state(last) == "valid" else text
+        facts.json = json_state(json_text)
+        if facts.json == "valid" and request.schema:
+            facts.schema, facts.schema_rule, message = check_schema(json_text, request.schema)
+            content.schema_message = content.schema_message or message
+    tools = [
+        ToolFacts(
+            index=position,
+            event=call.event,
+            id=label(call.id),
+            needs_id=call.needs_id,
+            named=bool(call.name),
+            argument_chars=sum(map(len, call.arguments)),
+            arguments=arguments_state("".join(call.arguments)) if call.takes_json else "valid",
+        )
+        for position, call in enumerate(choice.tools.values())
+    ]
+    return ChoiceFacts(
+        index=index,
+        text_chars=len(text),
+        reasoning_chars=sum(map(len, choice.reasoning)),
+        refusal_chars=sum(map(len, choice.refusal)),
+        reasoned=choice.reasoned,
+        other_output=choice.other_output,
+        text_field_seen=choice.text_field_seen,
+        role_missing=choice.role_missing,
+        tools=tools,
+        finishes=[
+            Finish(value if isinstance(value, int) else label(value) or HIDDEN, finish_kind(value), event)
+            for value, event in choice.finishes.items()
+        ],
+        text=facts,
+    )
+
+
+def _error_keeps_protocol(answer: Answer, events: Events, protocol: type[Adapter] | None, request: Request) -> bool:
+    if answer.error is None or (events.framing == "array" and request.framing != "array"):
+        return False
+    return answer.error.shape == protocol.error_shape if protocol else answer.error.shape != "flat"
+
+
+def _event_names(names: dict[int, str]) -> dict[int, str]:
+    unknown = {name for name in set(names.values()) if not name.startswith(_EVENT_NAMES) or label(name) != name}
+    return {event: HIDDEN if name in unknown else name for event, name in names.items()} if unknown else names
+
+
+def _model_name(model: object) -> str | None:
+    """Local servers echo the path of a weights file, spaces and all."""
+    if isinstance(model, str) and label(model) == HIDDEN:
+        return label(model.replace("\\", "/").rpartition("/")[2])
+    return label(model)

@@ -1,0 +1,50 @@
+"""Finds an answer that loops, in time linear in its length."""
+
+from llmforensics.facts.model import Loop
+
+LONGEST_UNIT = 200
+FEWEST_REPEATS = 8
+SHORTEST_RUN = 200
+LONGEST_LAYOUT = 2000  # rules, tables and padding repeat by design, but not for this long
+
+# Every run long enough to count holds a probe, and that probe's recurrence one unit later.
+_STRIDE, _PROBE = 100, 64
+_LAYOUT = set("-=_*~#:+. \t─━═│┼")
+
+
+def find_loop(text: str) -> Loop | None:
+    position = 0
+    while position + _PROBE < len(text):
+        probe = text[position : position + _PROBE]
+        reach, step = position + LONGEST_UNIT + _PROBE, _STRIDE
+        again = text.find(probe, position + 1, reach)
+        while again != -1:
+            unit = again - position
+            start, end = _run(text, position, unit)
+            if end - start >= max(SHORTEST_RUN, FEWEST_REPEATS * unit):
+                if end - start >= LONGEST_LAYOUT or not _is_layout(text[position:again]):
+                    return Loop(start, unit, (end - start) // unit)
+                step = max(step, end - position - _PROBE)
+                break
+            # Multiples of this unit within the same run would only find it again.
+            again = text.find(probe, max(again + 1, end - _PROBE - unit + 1), reach)
+        position += step
+    return None
+
+
+def _run(text: str, position: int, unit: int) -> tuple[int, int]:
+    """The stretch around `position` that repeats every `unit` characters."""
+    start, end = position, position + unit
+    while start >= unit and text.startswith(text[position : position + unit], start - unit):
+        start -= unit
+    while text.startswith(text[position : position + unit], end):
+        end += unit
+    while start > 0 and text[start - 1] == text[start - 1 + unit]:
+        start -= 1
+    while end < len(text) and text[end] == text[end - unit]:
+        end += 1
+    return start, end
+
+
+def _is_layout(unit: str) -> bool:
+    return "|" in unit or set(unit) <= _LAYOUT

@@ -1,0 +1,87 @@
+"""Facts about an answer's text: garbled, repeated, or holding markup that the server should have removed."""
+
+import re
+from itertools import pairwise
+from typing import Literal
+
+from llmforensics.facts.model import TextFacts
+from llmforensics.facts.repetition import find_loop
+from llmforensics.protocols.adapter import Request
+from llmforensics.protocols.answer import Choice
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# UTF-8 read as Latin-1 or windows-1252: a lead byte's letter, then the right number of continuation bytes' signs.
+_TAIL = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
+_MOJIBAKE = re.compile(f"[ÂÃÐÑ]{_TAIL}|[à-ï](?!\xa0[»–—]|[…’”]){_TAIL}{{2}}|ð{_TAIL}{{3}}")
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_END_TOKEN = re.compile(
+    r"<\|(?:im_end|eot_id|eom_id|end|endoftext|end_of_text|return|eot|END_OF_TURN_TOKEN)\|>|<end_of_turn>"
+    r"|<｜end▁of▁sentence｜>|(?:</s>|<eos>)\s*$"
+)
+_TOOL_MARKUP = re.compile(
+    r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|<function_calls>|<invoke name=|<\|tool_call"
+    r"|<｜tool▁call|<｜DSML｜|to=functions\."
+)
+_CALL_AS_JSON = re.compile(r'\s*(?:```\w*\s*)?\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([^"]+)"')
+
+
+def whole_text(pieces: list[str]) -> str:
+    """Join deltas. Halves of a surrogate pair that came in two events are one character again."""
+    text = "".join(pieces)
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def text_facts(text: str, choice: Choice, request: Request, *, tools_possible: bool, streamed: bool) -> TextFacts:
+    facts = TextFacts(blank=not text or text.isspace(), loop=find_loop(text))
+    facts.cumulative = streamed and _is_cumulative(choice.text, text)
+    if not text.isascii():
+        facts.garbled = _garbled("".join(choice.text))
+    prose = text
+    if "`" in text:  # an answer may well explain such markup in a code span
+        prose = _CODE.sub(lambda code: "_" * len(code[0]), text)
+    if "<" in prose:
+        facts.think_tags = _think_tags(prose)
+        if (token := _END_TOKEN.search(prose)) and not (token[0].startswith("</s>") and "<s>" in prose):
+            facts.leaked_stop = ("token", token.start())
+    if hits := [at for stop in request.stop if (at := text.find(stop)) != -1]:
+        facts.leaked_stop = ("string", min(hits))
+    if tools_possible and not choice.tools:
+        facts.tool_markup = _tool_markup(text, prose, request.tool_names)
+    return facts
+
+
+def _is_cumulative(pieces: list[str], text: str) -> bool:
+    if len(pieces) < 3:
+        return False
+    if len(pieces[-1]) > len(pieces[1]) > len(pieces[0]) and all(b.startswith(a) for a, b in pairwise(pieces)):
+        return True
+    return len(pieces[-1]) >= 16 and len(text) == 2 * len(pieces[-1]) and text.startswith(pieces[-1])
+
+
+def _garbled(text: str) -> tuple[Literal["replacement", "surrogate", "mojibake"], int] | None:
+    if (at := text.find("\ufffd")) != -1:
+        return "replacement", at
+    if half := _SURROGATE.search(text):
+        return "surrogate", half.start()
+    if misread := _MOJIBAKE.search(text):
+        return "mojibake", misread.start()
+    return None
+
+
+def _think_tags(prose: str) -> Literal["paired", "nothing_after", "unopened", "unclosed"] | None:
+    before, closing, after = prose.partition("</think>")
+    if not closing:
+        return "unclosed" if prose.lstrip().startswith("<think>") else "unopened" if "<|channel|>" in prose else None
+    if "<think>" not in before:
+        return "unopened"
+    return "paired" if after.strip() or not before.lstrip().startswith("<think>") else "nothing_after"
+
+
+def _tool_markup(text: str, prose: str, tool_names: list[str]) -> int | None:
+    if ("<" in prose or "[TOOL" in prose or "to=" in prose) and (markup := _TOOL_MARKUP.search(prose)):
+        return markup.start()
+    if (call := _CALL_AS_JSON.match(text)) and call[1] in tool_names:
+        return 0
+    return None

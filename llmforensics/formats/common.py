@@ -1,0 +1,55 @@
+"""What the format modules share."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from llmforensics.privacy.labels import printable
+from llmforensics.trace import Headers
+
+_STATUS_LINE = re.compile(r"HTTP/[\d.]+ +(\d{3})\b", re.ASCII)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class CaptureError(ValueError):
+    """A file, or a part of one, that cannot be read. The message names the cause, and never quotes content."""
+
+
+class NotACaptureError(CaptureError):
+    """A file of some other kind altogether."""
+
+
+def make_headers(pairs: Iterable[tuple[str, object]]) -> Headers:
+    """HTTP/2's pseudo-headers repeat the URL, query and all, and are left out with other invalid names."""
+    return tuple(
+        (name.lower(), None if value is None else printable(str(value).strip()))
+        for name, value in pairs
+        if _HEADER_NAME.fullmatch(name)
+    )
+
+
+def parse_head(head: bytes) -> tuple[str, Headers]:
+    """The first line and the headers of an HTTP message."""
+    first, *lines = (line.decode("latin-1") for line in head.splitlines() or [b""])
+    return first, make_headers(line.partition(":")[::2] for line in lines if ":" in line)
+
+
+def status_of(first_line: str) -> int | None:
+    status = _STATUS_LINE.match(first_line)
+    return int(status[1]) if status else None
+
+
+def iso_time(text: object) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(str(text))
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def to_bytes(text: str) -> bytes:
+    """Exporters written in Python keep invalid bytes as lone surrogates; others keep half characters so."""
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace")

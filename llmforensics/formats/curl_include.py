@@ -1,0 +1,45 @@
+"""`curl -i`: one or more response heads, each with its body. It has no request and no times."""
+
+import re
+from collections.abc import Iterator
+
+from llmforensics.formats.common import CaptureError, parse_head, status_of
+from llmforensics.formats.endings import take_curl_error
+from llmforensics.trace import Trace, header_value, http_date
+from llmforensics.wire.chunked import dechunk, is_chunked
+
+_STATUS_LINE = rb"HTTP/[\d.]+ \d{3}\b[^\r\n\"]*\r?\n"
+_HEAD = re.compile(_STATUS_LINE + rb"(?:[^\r\n]+\r?\n)*\r?\n")
+# Bodies need not end in a newline, so the next response may begin in the middle of a line.
+_NEXT_RESPONSE = re.compile(_STATUS_LINE + rb"(?:[\w-]+:[^\r\n]*\r?\n)*\r?\n")
+
+
+def recognises(data: bytes) -> bool:
+    return bool(re.match(rb"\s*(?:curl: \(\d+\) .*\n)?HTTP/[\d.]+ \d{3}\b", data))
+
+
+def read(data: bytes) -> Iterator[Trace | CaptureError]:
+    data, ending = take_curl_error(data)
+    position = len(data) - len(data.lstrip())
+    while position < len(data):
+        head = _HEAD.match(data, position)
+        if head is None:
+            raise CaptureError("this curl -i output stops inside the response headers")
+        following = _NEXT_RESPONSE.search(data, head.end())
+        position = following.start() if following else len(data)
+        status_line, headers = parse_head(head[0])
+        status, body = status_of(status_line) or 0, data[head.end() : position]
+        tunnel = status == 200 and not body and header_value(headers, "content-type") is None
+        if status < 200 or (following and tunnel):  # 100 Continue, or a proxy's answer to CONNECT
+            continue
+        if body and header_value(headers, "transfer-encoding") == "chunked" and is_chunked(body[:200]):  # --raw
+            body = dechunk([body])[0][0] or body
+        yield Trace(
+            format="curl-i",
+            started=http_date(header_value(headers, "date")),
+            status=status,
+            headers=headers,
+            body=None if following and not body else body,
+            body_form="stored",
+            ending=None if following else ending,
+        )

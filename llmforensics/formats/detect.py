@@ -1,0 +1,89 @@
+"""Recognises a capture by its content, and reads it into traces that hold no credentials."""
+
+import json
+import re
+from collections.abc import Iterator
+from urllib.parse import urljoin
+
+from msgspec.structs import replace
+
+from llmforensics.checks.catalogue import CAPTURE_COMMAND
+from llmforensics.formats import bare_body, cassette, curl_include, curl_trace, har
+from llmforensics.formats.common import CaptureError, NotACaptureError
+from llmforensics.privacy.credentials import clean_url, drop_credentials
+from llmforensics.privacy.labels import key_list, printable
+from llmforensics.protocols.routing import is_llm_call
+from llmforensics.trace import Trace
+from llmforensics.wire.compression import MAX_DECODED_BYTES, decompress
+from llmforensics.wire.documents import scan_documents
+
+# Each has recognises(bytes) and read(bytes). The first that recognises a file reads it.
+FORMATS = (har, curl_include, cassette, curl_trace, bare_body)
+
+_UNSUPPORTED = {
+    "a packet capture": rb"\A(?:\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\n\r\r\n)",
+    "a mitmproxy flow file (export it as HAR)": rb"\A\d+:\d+:\w+[;,]",
+    "the output of curl -v": rb"(?m)^> [A-Z]+ \S+ HTTP/|^\* +Trying ",
+}
+_FOLLOWS_WITHIN = 50  # entries; a browser logs other requests in between
+
+
+def read_capture(data: bytes, source: str) -> tuple[list[Trace], list[CaptureError]]:
+    """The traces in a file, and an error for each part of it that could not be read."""
+    traces, problems = [], []
+    try:
+        for entry, item in enumerate(_read(data)):
+            if isinstance(item, Trace):
+                traces.append(replace(item, source=source, entry=entry, llm_call=is_llm_call(item)))
+            else:
+                problems.append(item)
+    except CaptureError as error:
+        problems.append(error)
+    _link_redirects(traces)
+    named = [type(problem)(printable(f"{source}: {problem}")) for problem in problems]
+    return [drop_credentials(trace) for trace in traces], named
+
+
+def _read(data: bytes) -> Iterator[Trace | CaptureError]:
+    if data.startswith(b"\x1f\x8b"):
+        unpacked = decompress(data, "gzip")
+        if unpacked.problem == "over_limit":
+            raise CaptureError(f"it unpacks to more than {MAX_DECODED_BYTES >> 20} MiB; unpack it first")
+        if unpacked.problem:
+            raise CaptureError("this gzip file is cut short or damaged")
+        data = unpacked.data
+    try:
+        text = data.decode(json.detect_encoding(data), "surrogateescape").encode(errors="surrogateescape")
+    except UnicodeError:
+        raise _not_a_capture(data) from None
+    for module in FORMATS:
+        if module.recognises(text):
+            return module.read(text)
+    raise _not_a_capture(text)
+
+
+def _not_a_capture(data: bytes) -> CaptureError:
+    if not data.strip():
+        return NotACaptureError("the file is empty; if the response was, capture it with its headers (curl -i)")
+    for kind, pattern in _UNSUPPORTED.items():
+        if re.search(pattern, data[:65536]):
+            return CaptureError(f"this is {kind}, which cannot be read; capture with: {CAPTURE_COMMAND}")
+    documents = scan_documents(data).documents if data.lstrip().startswith((b"{", b"[")) else []
+    holds = f" (it holds {key_list(documents[0])})" if documents else ""
+    return NotACaptureError(
+        f"not a capture{holds}; expected a HAR, a VCR cassette, curl --trace, curl -i or a response body"
+    )
+
+
+def _link_redirects(traces: list[Trace]) -> None:
+    """Note on each redirect whether it was followed; what follows an LLM call's redirect is an LLM call."""
+    for position, trace in enumerate(traces):
+        if not trace.llm_call or not 300 <= (trace.status or 0) < 400:
+            continue
+        target = urljoin(clean_url(trace.url or ""), clean_url(trace.header("location") or ""))
+        for later, follower in enumerate(traces[position + 1 : position + _FOLLOWS_WITHIN], position + 1):
+            if follower.url is None or clean_url(follower.url).partition("?")[0] == target.partition("?")[0]:
+                kept = follower.method == "POST" if follower.method else trace.status in (307, 308)
+                traces[position] = replace(trace, redirect="followed" if kept else "followed_without_body")
+                traces[later] = replace(follower, llm_call=True)
+                break

@@ -1,0 +1,202 @@
+"""HAR, as browsers, Playwright, mitmproxy, Charles and Polly.JS write it.
+
+It keeps the request, total times and some errors. Bodies are decoded, and often left out for streams.
+"""
+
+import base64
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from llmforensics.formats.common import CaptureError, iso_time, make_headers, to_bytes
+from llmforensics.formats.endings import recorded_error
+from llmforensics.trace import Headers, Phases, Trace, header_value
+from llmforensics.wire.documents import DECODER, JSON_ERRORS, parse_json
+
+_START = re.compile(rb'\s*\{\s*(?:"[^"]*"\s*:\s*"[^"]*"\s*,\s*)*"log"\s*:\s*\{')
+_ENTRIES = re.compile(r'"entries"\s*:\s*\[')
+_BETWEEN_ENTRIES = re.compile(r"\s*,?\s*")
+_CREATOR = re.compile(rb'"creator"\s*:\s*\{[^}]*?"name"\s*:\s*"([^"]*)"')
+_WINDOWS_1252 = {ord(char): byte for byte in range(0x80, 0xA0) for char in bytes([byte]).decode("cp1252", "ignore")}
+
+
+class _Header(Struct):
+    name: str
+    value: Any = None
+
+
+class _Content(Struct, rename="camel"):
+    text: str | None = None
+    encoding: str | None = None
+    size: float | None = None
+    mime_type: str | None = None
+
+
+class _Request(Struct, rename="camel"):
+    url: str
+    method: str | None = None
+    headers: list[_Header] | None = None
+    post_data: _Content | None = None
+
+
+class _Response(Struct, rename="camel"):
+    status: int | None = None
+    headers: list[_Header] | None = None
+    content: _Content | None = None
+    body_size: float | None = None
+    error: Any = field(default=None, name="_error")
+    failure: Any = field(default=None, name="_failureText")
+
+
+class _Timings(Struct):
+    blocked: float | None = None
+    dns: float | None = None
+    connect: float | None = None
+    send: float | None = None
+    wait: float | None = None
+    receive: float | None = None
+
+
+class _Entry(Struct, rename="camel"):
+    request: _Request
+    response: _Response | None = None
+    started_date_time: Any = None
+    timings: _Timings | None = None
+    error: Any = field(default=None, name="_error")
+
+
+class _Log(Struct):
+    entries: list[msgspec.Raw]
+
+
+class _File(Struct):
+    log: _Log
+
+
+def recognises(data: bytes) -> bool:
+    return bool(_START.match(data))
+
+
+def read(data: bytes) -> Iterator[Trace | CaptureError]:
+    named = _CREATOR.search(data)
+    creator = named[1].decode(errors="replace") if named else ""
+    for number, entry in enumerate(_entries(data)):
+        if isinstance(entry, CaptureError):
+            yield entry
+            continue
+        try:
+            document = parse_json(bytes(entry)) if isinstance(entry, msgspec.Raw) else entry
+            yield _trace(msgspec.convert(document, _Entry, strict=False), creator)
+        except JSON_ERRORS as error:
+            cause = error if isinstance(error, msgspec.ValidationError) else "its body is not valid base64"
+            yield CaptureError(f"HAR entry {number} is broken: {cause}")
+
+
+def _entries(data: bytes) -> Iterator[Any]:
+    try:
+        return iter(msgspec.json.decode(data, type=_File).log.entries)
+    except JSON_ERRORS:
+        return _entries_before_damage(data.decode(errors="surrogateescape"))
+
+
+def _entries_before_damage(text: str) -> Iterator[Any]:
+    opening = _ENTRIES.search(text)
+    if opening is None:
+        raise CaptureError("this HAR has no list of entries; it may be cut short")
+    position, whole = opening.end(), 0
+    while (gap := _BETWEEN_ENTRIES.match(text, position)) and not text.startswith("]", gap.end()):
+        try:
+            entry, position = DECODER.raw_decode(text, gap.end())
+        except JSON_ERRORS as error:
+            line = getattr(error, "lineno", text.count("\n", 0, position) + 1)
+            yield CaptureError(f"this HAR is cut short or damaged in entry {whole} (line {line})")
+            if (position := _next_entry(text, gap.end())) == -1:
+                return
+        else:
+            yield entry
+        whole += 1
+
+
+def _next_entry(text: str, broken: int) -> int:
+    """Entries of one file begin alike, so the next one can be found past a damaged one."""
+    opening = re.compile(r'\{\s*"[^"]+"').match(text, broken)
+    return text.find(opening[0], opening.end()) if opening else -1
+
+
+def _trace(entry: _Entry, creator: str) -> Trace:
+    request, response = entry.request, entry.response or _Response()
+    content, error = response.content or _Content(), response.error or response.failure or entry.error
+    status = response.status if (response.status or 0) > 0 else None
+    headers = _headers(response.headers)
+    if headers is None and status and "/" in (content.mime_type or ""):
+        headers = make_headers([("content-type", content.mime_type), ("content-encoding", None)])
+    body, notes = _body(response, content, headers, creator) if status else (None, ())
+    if error and not body:
+        body = None  # exporters drop what had arrived
+    return Trace(
+        format="har",
+        started=iso_time(entry.started_date_time),
+        method=request.method and request.method.upper(),
+        url=request.url,
+        request_headers=_headers(request.headers),
+        request_body=_bytes(request.post_data) if request.post_data and request.post_data.text else None,
+        status=status,
+        headers=headers if status else None,
+        body=body,
+        body_form="stored",
+        phases=_phases(entry.timings or _Timings(), creator, answered=status is not None),
+        ending=recorded_error(str(error)) if error else None,
+        partial=None
+        if status or error
+        else "it has neither a response nor an error, as when a call is still in flight",
+        notes=notes,
+    )
+
+
+def _headers(headers: list[_Header] | None) -> Headers | None:
+    return make_headers((header.name, header.value) for header in headers or ()) or None
+
+
+def _bytes(content: _Content) -> bytes:
+    text = content.text or ""
+    if content.encoding != "base64":
+        return to_bytes(text)
+    pieces = msgspec.json.decode(text, type=list[str]) if text.startswith("[") else [text]  # Polly.JS keeps chunks
+    return b"".join(base64.b64decode("".join(piece.split()), validate=True) for piece in pieces)
+
+
+def _body(
+    response: _Response, content: _Content, headers: Headers | None, creator: str
+) -> tuple[bytes | None, tuple[str, ...]]:
+    if not content.text:
+        proven_empty = header_value(headers, "content-length") == "0" or response.status == 204
+        says_empty = content.text == "" and not content.size and not creator.startswith("mitmproxy")
+        return (b"" if proven_empty or says_empty else None), ()
+    body = _bytes(content)
+    media_type = (header_value(headers, "content-type") or "").lower()
+    read_as_utf8 = "utf-8" in media_type or media_type.startswith("application/json")
+    if content.encoding == "base64" or body.isascii() or read_as_utf8 or response.body_size == len(body):
+        return body, ()
+    try:
+        original = content.text.translate(_WINDOWS_1252).encode("latin-1")
+    except UnicodeEncodeError:
+        return body, ()
+    if original.decode(errors="ignore").isascii() and response.body_size != len(original):
+        return body, ()  # accented letters that were never UTF-8 sequences
+    return original, ("The exporter read the UTF-8 body as Latin-1 or windows-1252; that was undone.",)
+
+
+def _phases(timings: _Timings, creator: str, *, answered: bool) -> Phases:
+    def until(*steps: float | None) -> float | None:
+        """HAR gives each step's duration in milliseconds, or -1."""
+        known = [step for step in steps if step is not None and 0 <= step < 1e12]
+        return sum(known) / 1000 if steps[-1] in known else None
+
+    connecting = (timings.blocked, timings.dns, timings.connect)
+    headers = until(*connecting, timings.send, timings.wait)
+    if creator.startswith("Polly") or not answered:  # Polly.JS books the whole call as waiting
+        return Phases(total=headers)
+    return Phases(until(*connecting), None, headers, until(*connecting, timings.send, timings.wait, timings.receive))

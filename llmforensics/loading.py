@@ -1,0 +1,97 @@
+"""Finds and reads capture files. It writes nothing and opens no connection."""
+
+import glob
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from llmforensics.calls import Calls
+from llmforensics.formats.common import CaptureError, NotACaptureError
+from llmforensics.formats.detect import read_capture
+from llmforensics.privacy.labels import printable
+
+Source = str | os.PathLike[str] | bytes
+
+
+class CaptureWarning(UserWarning):
+    """Some of what was asked for could not be read; the rest was."""
+
+
+def load(*sources: Source | Iterable[Source], all: bool = False) -> Calls:
+    """Read the LLM calls in files, folders, globs or bytes, whatever their format.
+
+    Other exchanges are counted and left out unless `all` is set. Raises CaptureError if nothing could be read;
+    if only a part could not, warns and lists it in the result's `problems`.
+    """
+    flat = [
+        item for source in sources for item in ([source] if isinstance(source, str | os.PathLike | bytes) else source)
+    ]
+    calls = Calls.join(part for source in flat for part in read_source(source, keep_all=all))
+    if calls.problems and not calls and not calls.left_out:
+        raise CaptureError("\n".join(map(str, calls.problems)))
+    for problem in calls.problems:
+        warnings.warn_explicit(str(problem), CaptureWarning, "llmforensics", 0)  # no local path in a saved notebook
+    return calls
+
+
+def read_source(source: Source, *, keep_all: bool, name: str = "<bytes>") -> Iterator[Calls]:
+    """The calls of each file that a source names, one file at a time."""
+    if isinstance(source, bytes):
+        yield _calls(source, name, keep_all=keep_all)
+        return
+    given = os.fspath(source)
+    if "\n" in given or "\0" in given:
+        yield Calls(problems=[CaptureError("a string is taken as a path; pass a capture's content as bytes")])
+        return
+    path = os.path.expanduser(given)  # noqa: PTH111 - a Path would respell the name that the user gave
+    matches = [path] if os.path.lexists(path) else sorted(glob.glob(path, recursive=True))  # noqa: PTH207
+    if not matches:
+        yield _problem(given, "no file matches" if glob.has_magic(given) else "no such file or folder")
+    folders = [match for match in matches if os.path.isdir(match)]  # noqa: PTH112 - Path.is_dir may raise
+    for match in matches:
+        if match not in folders:
+            yield _read_file(match, keep_all=keep_all)
+        elif "**" not in path:  # that pattern lists the files inside too
+            yield from _read_folder(match, keep_all=keep_all)
+
+
+def _read_folder(folder: str, *, keep_all: bool) -> Iterator[Calls]:
+    """Folders hold other files too, such as a README. Those are counted, and are no error."""
+    unreadable: list[OSError] = []
+    found = False
+    for parent, folders, files in os.walk(folder, onerror=unreadable.append):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(name for name in files if not name.startswith(".")):
+            path = os.path.join(parent, name)  # noqa: PTH118
+            calls = None if Path(path).is_fifo() else _read_file(path, keep_all=keep_all)
+            if calls is None or (calls.problems and isinstance(calls.problems[0], NotACaptureError)):
+                yield Calls(skipped_files=[path])
+            else:
+                found = True
+                yield calls
+    yield from (_problem(error.filename, _reason(error)) for error in unreadable)
+    if not found and not unreadable:
+        yield _problem(folder, "this folder holds no capture")
+
+
+def _read_file(path: str, *, keep_all: bool) -> Calls:
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        return _problem(path, _reason(error))
+    return _calls(data, path, keep_all=keep_all)
+
+
+def _calls(data: bytes, source: str, *, keep_all: bool) -> Calls:
+    traces, problems = read_capture(data, source)
+    kept = [trace for trace in traces if trace.llm_call or keep_all]
+    return Calls(kept, left_out=len(traces) - len(kept), problems=problems)
+
+
+def _reason(error: OSError) -> str:
+    return (error.strerror or "cannot be read").lower()
+
+
+def _problem(path: str, cause: str) -> Calls:
+    return Calls(problems=[CaptureError(printable(f"{path}: {cause}"))])

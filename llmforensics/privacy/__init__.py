@@ -1,0 +1,1 @@
+"""What must not leak: credentials, text, and hashes that give text away."""

@@ -1,0 +1,1 @@
+"""One adapter an API, each turning events into the same neutral Answer."""

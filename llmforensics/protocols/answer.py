@@ -1,0 +1,128 @@
+"""The neutral answer that every adapter builds. It holds text, so checks never see it (see facts/)."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from llmforensics.protocols.errors import ProviderError
+
+# What an event is when its text alone does not say.
+Mark = Literal["keep_alive", "tool", "usage", "finish", "done", "error", "broken"]
+
+
+class Flaw(Struct, frozen=True):
+    """A breach of framing or protocol, seen while reading. `detail` never quotes text."""
+
+    code: str
+    detail: str
+    event: int | None = None
+    span: tuple[int, int] | None = None
+    harmless: bool = False  # a mild form of a fault that usually fails
+
+
+class Usage(Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None  # reasoning included
+    reasoning_tokens: int | None = None
+    cached_tokens: int | None = None
+
+
+class ToolCall(Struct):
+    event: int
+    id: str | None = None
+    name: str | None = None
+    arguments: list[str] = []
+    needs_id: bool = True
+    takes_json: bool = True
+
+
+class Choice(Struct):
+    text: list[str] = []
+    reasoning: list[str] = []
+    refusal: list[str] = []
+    tools: dict[int, ToolCall] = {}
+    last_message: int = 0  # where in `text` the last message or block begins
+    text_field_seen: bool = False
+    reasoned: bool = False  # reasoning without readable text
+    other_output: bool = False  # images, audio, or the work of server-side tools
+    role_missing: bool = False
+    finishes: dict[str | int, int] = {}  # each finish value, with the event that first gave it
+
+
+class Answer:
+    """Adapters fill this in, one event at a time."""
+
+    def __init__(self, events: int, *, streamed: bool) -> None:
+        self.streamed = streamed
+        self.recognised = False
+        self.id: object = None
+        self.model: object = None
+        self.choices: dict[int, Choice] = {}
+        self.usage: Usage | None = None
+        self.error: ProviderError | None = None
+        self.blocked: tuple[int, object] | None = None  # the event and the reason, if the prompt was refused
+        self.end_event: int | None = None
+        self.flaws: dict[str, Flaw] = {}
+        self.marks: dict[int, Mark] = {}
+        self.text_chars = [0] * events
+        self.reasoning_chars = [0] * events
+        self.tool_chars = [0] * events
+
+    def choice(self, index: int = 0) -> Choice:
+        return self.choices.get(index) or self.choices.setdefault(index, Choice())
+
+    def add_text(self, event: int, choice: Choice, text: object) -> None:
+        if type(text) is str:
+            choice.text_field_seen = True
+            if text:
+                choice.text.append(text)
+                self.text_chars[event] += len(text)
+
+    def add_reasoning(self, event: int, choice: Choice, text: object) -> None:
+        choice.reasoned = True
+        if type(text) is str:
+            choice.reasoning.append(text)
+            self.reasoning_chars[event] += len(text)
+
+    def add_refusal(self, event: int, choice: Choice, text: object) -> None:
+        if type(text) is str and text:
+            choice.refusal.append(text)
+            self.text_chars[event] += len(text)
+
+    def add_arguments(self, event: int, call: ToolCall, fragment: str) -> None:
+        call.arguments.append(fragment)
+        self.tool_chars[event] += len(fragment)
+        self.marks[event] = "tool"
+
+    def add_usage(self, event: int, *counts: object) -> None:
+        """Counts in the order of Usage's fields. Later ones replace earlier ones, as all five protocols intend."""
+        self.usage = self.usage or Usage()
+        for name, count in zip(Usage.__struct_fields__, counts, strict=False):
+            if (tokens := token_count(count)) is not None:
+                setattr(self.usage, name, tokens)
+        self.marks.setdefault(event, "usage")
+
+    def finish(self, event: int, choice: Choice, reason: object) -> None:
+        if reason and isinstance(reason, str | int):
+            choice.finishes.setdefault(reason, event)
+            self.marks[event] = "finish"
+
+    def end(self, event: int) -> None:
+        """The protocol's end marker."""
+        if self.end_event is None:
+            self.end_event = event
+        self.marks.setdefault(event, "done")
+
+    def fail(self, event: int | None, error: ProviderError) -> None:
+        error.event = event
+        self.error = self.error or error
+        if event is not None:
+            self.marks[event] = "error"
+
+    def flaw(self, code: str, detail: str, event: int | None = None, **more: Any) -> None:
+        if code not in self.flaws:
+            self.flaws[code] = Flaw(code, detail, event, **more)
+
+
+def token_count(value: object) -> int | None:
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**53 else None

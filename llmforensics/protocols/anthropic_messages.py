@@ -1,0 +1,144 @@
+"""Anthropic Messages, also as Vertex AI serves it."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from llmforensics.protocols.adapter import Adapter, Request, sse_if_asked
+from llmforensics.protocols.answer import Answer, Choice, ToolCall
+from llmforensics.protocols.lookup import as_json, dig, objects, string, strings
+
+_STREAM_EVENTS = (
+    "content_block_delta",
+    "content_block_start",
+    "content_block_stop",
+    "message_start",
+    "message_delta",
+    "message_stop",
+)
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    thinking: str | None = None
+    partial_json: str | None = None
+    stop_reason: str | None = None
+
+
+class _Event(Struct, gc=False):
+    type: Any = None
+    index: int | None = None
+    delta: _Delta | None = None
+    content_block: Any = None
+    message: Any = None
+    usage: Any = None
+    error: Any = None
+    # A body that is not streamed is the message itself.
+    id: Any = None
+    model: Any = None
+    content: Any = None
+    stop_reason: Any = None
+
+
+class AnthropicMessages(Adapter):
+    name = "anthropic_messages"
+    path = re.compile(r"/messages/?$|/publishers/anthropic/models/(?!count-tokens)[^/]+:(streamR|r)awPredict$")
+    decoder = msgspec.json.Decoder(_Event)
+    end_marker = "message_stop"
+    names_events = True
+    has_tool_finish = True
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer)
+        self.started = False
+        self.blocks: set[int] = set()
+
+    @staticmethod
+    def claims(document: dict[str, Any]) -> bool:
+        kind = document.get("type")
+        return kind in _STREAM_EVENTS or (kind == "message" and "content" in document) or "stop_reason" in document
+
+    @staticmethod
+    def read_request(body: dict[str, Any] | None, url: str) -> Request:
+        output = dig(body, "output_config", "format") or dig(body, "output_format")
+        in_path = re.search(r"/models/([^/]+):\w+Predict", url)
+        return Request(
+            framing="sse" if ":streamRawPredict" in url else sse_if_asked(body),
+            model=dig(body, "model") or (in_path and in_path[1]),
+            messages=dig(body, "messages"),
+            max_tokens=dig(body, "max_tokens"),
+            stop=strings(dig(body, "stop_sequences")),
+            tool_names=strings([tool.get("name") for tool in objects(dig(body, "tools"))]),
+            wants_json=dig(output, "type") == "json_schema",
+            schema=dig(output, "schema"),
+        )
+
+    def feed(self, event: int, document: _Event) -> bool:
+        if document.type in _STREAM_EVENTS:
+            self._stream_event(event, document)
+        elif document.type == "message" or (isinstance(document.content, list) and document.type != "error"):
+            self._message(event, msgspec.structs.asdict(document))
+        else:
+            return False
+        return True
+
+    def _stream_event(self, event: int, document: _Event) -> None:
+        answer, kind, index = self.answer, document.type, document.index or 0
+        choice = answer.choice()
+        if self.started == (kind == "message_start"):
+            detail = "a second message_start arrives" if self.started else f"{kind} arrives before message_start"
+            answer.flaw("event_order", detail, event)
+        self.started = True
+        if kind == "content_block_delta":
+            if index not in self.blocks:
+                answer.flaw("event_order", f"a delta arrives for block {index}, which was never started", event)
+            delta = document.delta or _Delta()
+            if delta.text is not None:
+                answer.add_text(event, choice, delta.text)
+            elif delta.thinking is not None:
+                answer.add_reasoning(event, choice, delta.thinking)
+            elif delta.partial_json and (call := choice.tools.get(index)):
+                if len(call.arguments) == 1:
+                    call.arguments[0] = ""  # deltas replace the input that the block began with
+                answer.add_arguments(event, call, delta.partial_json)
+        elif kind == "content_block_start":
+            self.blocks.add(index)
+            self._block(event, choice, index, document.content_block)
+        elif kind == "message_start":
+            self._message(event, document.message)
+            answer.marks.pop(event, None)
+        elif kind == "message_delta":
+            self._usage(event, document.usage)
+            answer.finish(event, choice, document.delta and document.delta.stop_reason)
+        elif kind == "message_stop":
+            answer.end(event)
+
+    def _message(self, event: int, message: Any) -> None:
+        answer = self.answer
+        choice = answer.choice()
+        answer.id, answer.model = dig(message, "id"), dig(message, "model")
+        for index, block in enumerate(objects(dig(message, "content"))):
+            self._block(event, choice, index, block)
+        self._usage(event, dig(message, "usage"))
+        answer.finish(event, choice, dig(message, "stop_reason"))
+
+    def _block(self, event: int, choice: Choice, index: int, block: Any) -> None:
+        kind = dig(block, "type")
+        if kind == "text":
+            choice.last_message = len(choice.text)
+            self.answer.add_text(event, choice, block.get("text"))
+        elif kind in ("thinking", "redacted_thinking"):
+            self.answer.add_reasoning(event, choice, block.get("thinking"))
+        elif kind == "tool_use":
+            call = choice.tools[index] = ToolCall(event, string(block.get("id")), string(block.get("name")))
+            self.answer.add_arguments(event, call, as_json(block.get("input") or None))
+        elif kind:
+            choice.other_output = True
+
+    def _usage(self, event: int, usage: Any) -> None:
+        if usage:
+            reasoning = dig(usage, "output_tokens_details", "thinking_tokens")
+            cached = dig(usage, "cache_read_input_tokens")
+            self.answer.add_usage(event, dig(usage, "input_tokens"), dig(usage, "output_tokens"), reasoning, cached)

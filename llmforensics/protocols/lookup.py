@@ -1,0 +1,32 @@
+"""Reading untyped JSON, in which any value may have any type."""
+
+import json
+from typing import Any
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """The value under these keys, or None."""
+    for key in keys:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def objects(value: Any) -> list[dict[str, Any]]:
+    """The objects in a list."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def string(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def strings(value: Any) -> list[str]:
+    """The non-empty strings in a list, or the one that stands in its place."""
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str) and item]
+
+
+def as_json(value: Any) -> str:
+    """Tool arguments as text, whether the protocol sends them as text or as an object."""
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

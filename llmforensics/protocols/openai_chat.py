@@ -1,0 +1,188 @@
+"""OpenAI Chat Completions, and the dialects of compatible servers."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from llmforensics.protocols.adapter import Adapter, Request, sse_if_asked
+from llmforensics.protocols.answer import Choice, ToolCall
+from llmforensics.protocols.errors import read_error
+from llmforensics.protocols.lookup import as_json, dig, objects, string, strings
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _ToolCall(Struct, gc=False):
+    index: int | None = None
+    id: str | int | None = None
+    type: str | None = None
+    function: _Function | None = None
+    custom: Any = None
+
+
+class _Message(Struct, gc=False):
+    role: str | None = None
+    content: str | list[Any] | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    reasoning_details: Any = None
+    refusal: Any = None
+    tool_calls: list[_ToolCall] | None = None
+    function_call: _Function | None = None
+    audio: Any = None
+    images: Any = None
+
+
+class _Choice(Struct, gc=False):
+    index: int | None = None
+    delta: _Message | None = None
+    message: _Message | None = None
+    text: Any = None
+    finish_reason: str | int | None = None
+    error: Any = None
+
+
+class _Completion(Struct, gc=False):
+    id: Any = None
+    model: Any = None
+    choices: list[_Choice] | UnsetType | None = UNSET
+    usage: Any = None
+    error: Any = None
+
+
+class OpenAIChat(Adapter):
+    name = "openai_chat"
+    path = re.compile(r"/chat/completions/?$")
+    decoder = msgspec.json.Decoder(_Completion)
+    end_marker = "[DONE]"
+    has_tool_finish = True
+
+    @staticmethod
+    def claims(document: dict[str, Any]) -> bool:
+        return "choices" in document or str(document.get("object")).startswith("chat.completion")
+
+    @staticmethod
+    def read_request(body: dict[str, Any] | None, url: str) -> Request:
+        output = dig(body, "response_format")
+        tools = [tool.get("function") or tool.get("custom") for tool in objects(dig(body, "tools"))]
+        choice = dig(body, "tool_choice") or dig(body, "function_call")
+        return Request(
+            framing=sse_if_asked(body),
+            model=dig(body, "model"),
+            messages=dig(body, "messages"),
+            max_tokens=dig(body, "max_completion_tokens") or dig(body, "max_tokens"),
+            stop=strings(dig(body, "stop")),
+            tool_names=strings([dig(tool, "name") for tool in [*tools, *objects(dig(body, "functions"))]]),
+            tool_forced=choice not in (None, "auto", "none"),
+            wants_usage=bool(dig(body, "stream_options", "include_usage")),
+            wants_json=dig(output, "type") in ("json_object", "json_schema"),
+            schema=dig(output, "json_schema", "schema"),
+            schema_enforced=bool(dig(output, "json_schema", "strict")),
+        )
+
+    def feed(self, event: int, document: _Completion) -> bool:
+        answer = self.answer
+        if not answer.model:
+            answer.id, answer.model = document.id or answer.id, document.model
+        for item in document.choices or ():
+            choice = answer.choices.get(item.index or 0) or self._open(item.index or 0)
+            message = (item.delta if answer.streamed else item.message) or self._misplaced(event, item)
+            if message is not None:
+                if message.role:
+                    choice.role_missing = False
+                if type(message.content) is list:
+                    self._add_parts(event, choice, message.content)
+                else:
+                    answer.add_text(event, choice, message.content)
+                if reasoning := message.reasoning_content or message.reasoning or message.reasoning_details:
+                    self._add_reasoning(event, choice, reasoning)
+                if message.tool_calls or message.function_call or message.refusal or message.audio or message.images:
+                    self._add_other_output(event, choice, message)
+            if item.finish_reason:
+                answer.finish(event, choice, item.finish_reason)
+            if item.error and (error := read_error({"error": item.error})):
+                answer.fail(event, error)
+        if usage := document.usage:
+            reasoning_tokens = dig(usage, "completion_tokens_details", "reasoning_tokens")
+            cached = dig(usage, "prompt_tokens_details", "cached_tokens")
+            answer.add_usage(
+                event, dig(usage, "prompt_tokens"), dig(usage, "completion_tokens"), reasoning_tokens, cached
+            )
+        if document.choices:
+            return True
+        if document.choices is not UNSET or dig(usage, "prompt_tokens") is not None:
+            answer.recognised = True
+        return False  # without a choice, it may be an error in some gateway's own shape
+
+    def _open(self, index: int) -> Choice:
+        choice = self.answer.choice(index)
+        choice.role_missing = self.answer.streamed
+        return choice
+
+    def _misplaced(self, event: int, item: _Choice) -> _Message | None:
+        """Output in a field that clients do not read for this kind of call."""
+        expected, other = ("delta", "message") if self.answer.streamed else ("message", "delta")
+        found = item.message or item.delta
+        if found is None and item.text:
+            found, other = _Message(content=string(item.text)), "text"
+        if found is None or not (found.content or found.tool_calls):
+            return None
+        choice = self.answer.choice(item.index or 0)
+        if choice.text or choice.tools:
+            return None  # a closing summary of what the deltas already gave
+        self.answer.flaw("unknown_shape", f"the output is in choices[].{other}, not in choices[].{expected}", event)
+        return found
+
+    def _add_parts(self, event: int, choice: Choice, parts: list[Any]) -> None:
+        for part in parts:
+            kind = dig(part, "type")
+            if kind in ("thinking", "reasoning"):
+                self._add_reasoning(event, choice, part.get("thinking") or part.get("summary") or part.get("text"))
+            elif kind == "refusal":
+                self.answer.add_refusal(event, choice, part.get("refusal"))
+            elif kind in ("text", "output_text", None):
+                self.answer.add_text(event, choice, string(part) or dig(part, "text"))
+            else:
+                choice.other_output = True
+
+    def _add_reasoning(self, event: int, choice: Choice, reasoning: Any) -> None:
+        if isinstance(reasoning, list):
+            reasoning = "".join(strings([part.get("text") or part.get("summary") for part in objects(reasoning)]))
+        self.answer.add_reasoning(event, choice, reasoning)
+
+    def _add_other_output(self, event: int, choice: Choice, message: _Message) -> None:
+        self.answer.add_refusal(event, choice, message.refusal)
+        if message.images or dig(message.audio, "data") or dig(message.audio, "transcript"):
+            choice.other_output = True
+        for item in message.tool_calls or ():
+            call = self._tool_call(event, choice, item)
+            call.id = call.id or str(item.id or "")
+            if item.type == "custom" or not call.takes_json:
+                call.takes_json = False
+                self._add_function(event, call, _Function(string(dig(item.custom, "name")), dig(item.custom, "input")))
+            else:
+                self._add_function(event, call, item.function or _Function())
+        legacy = message.function_call
+        if legacy and (legacy.name or legacy.arguments) and not message.tool_calls:
+            self._add_function(event, choice.tools.setdefault(0, ToolCall(event, needs_id=False)), legacy)
+
+    def _tool_call(self, event: int, choice: Choice, item: _ToolCall) -> ToolCall:
+        index = item.index if self.answer.streamed else len(choice.tools)
+        if index is None:
+            self.answer.flaw("tool_index_missing", "a streamed tool call has no index", event)
+            index = max(choice.tools, default=0)
+            last = choice.tools.get(index)
+            if last and (str(item.id) != last.id if item.id else item.function and item.function.name):
+                index += 1
+        return choice.tools.get(index) or choice.tools.setdefault(index, ToolCall(event))
+
+    def _add_function(self, event: int, call: ToolCall, function: _Function) -> None:
+        call.name = call.name or function.name
+        if not isinstance(function.arguments, str | None):
+            self.answer.flaw("tool_args_not_string", "function.arguments is a JSON value, not a string", event)
+        self.answer.add_arguments(event, call, as_json(function.arguments))

@@ -1,0 +1,170 @@
+"""OpenAI Responses."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from llmforensics.protocols.adapter import Adapter, Request, sse_if_asked
+from llmforensics.protocols.answer import Answer, Choice, ToolCall
+from llmforensics.protocols.errors import read_error
+from llmforensics.protocols.lookup import as_json, dig, objects, string, strings
+
+_TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.cancelled", "response.done")
+
+
+class _Event(Struct, gc=False):
+    type: Any = None
+    delta: Any = None
+    output_index: int | None = None
+    item: Any = None
+    arguments: Any = None
+    response: Any = None
+    error: Any = None
+    # A body that is not streamed is the response itself.
+    object: Any = None
+    id: Any = None
+    model: Any = None
+    status: Any = None
+    incomplete_details: Any = None
+    output: Any = None
+    usage: Any = None
+
+
+class OpenAIResponses(Adapter):
+    name = "openai_responses"
+    path = re.compile(r"/responses/?$")
+    decoder = msgspec.json.Decoder(_Event)
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer)
+        self.created = False
+        self.items: set[int | None] = set()
+
+    @staticmethod
+    def claims(document: dict[str, Any]) -> bool:
+        whole = document.get("object") == "response" or (
+            isinstance(document.get("output"), list) and "status" in document
+        )
+        return whole or str(document.get("type")).startswith("response.")
+
+    @staticmethod
+    def read_request(body: dict[str, Any] | None, url: str) -> Request:
+        output = dig(body, "text", "format")
+        return Request(
+            framing=sse_if_asked(body),
+            model=dig(body, "model"),
+            messages=dig(body, "input"),
+            max_tokens=dig(body, "max_output_tokens"),
+            tool_names=strings([tool.get("name") for tool in objects(dig(body, "tools"))]),
+            wants_json=dig(output, "type") in ("json_object", "json_schema"),
+            schema=dig(output, "schema"),
+            schema_enforced=bool(dig(output, "strict")),
+        )
+
+    def feed(self, event: int, document: _Event) -> bool:
+        kind = document.type
+        if type(kind) is str and kind.startswith("response."):
+            self._stream_event(event, kind, document)
+        elif document.object == "response" or isinstance(document.output, list):
+            self._final(event, msgspec.structs.asdict(document))
+        else:
+            return False
+        return True
+
+    def _stream_event(self, event: int, kind: str, document: _Event) -> None:
+        answer = self.answer
+        choice = answer.choice()
+        if not self.created:
+            self.created = True
+            answer.id, answer.model = dig(document.response, "id"), dig(document.response, "model")
+            if kind not in ("response.created", "response.queued", "response.failed"):
+                answer.flaw("event_order", "the stream does not begin with response.created", event)
+        if kind == "response.output_text.delta":
+            if document.output_index not in self.items:
+                answer.flaw("event_order", "text arrives for an output item that was never added", event)
+            answer.add_text(event, choice, document.delta)
+        elif kind in (
+            "response.reasoning_text.delta",
+            "response.reasoning_summary_text.delta",
+            "response.reasoning.delta",
+        ):
+            answer.add_reasoning(event, choice, document.delta)
+        elif kind == "response.function_call_arguments.delta":
+            if call := choice.tools.get(document.output_index or 0):
+                answer.add_arguments(event, call, as_json(document.delta))
+            else:
+                answer.flaw("event_order", "arguments arrive for a function call that was never added", event)
+        elif kind == "response.refusal.delta":
+            answer.add_refusal(event, choice, document.delta)
+        elif kind in ("response.output_item.added", "response.output_item.done"):
+            self.items.update((document.output_index, None))
+            self._item(event, choice, document.output_index or 0, document.item, whole=kind.endswith("done"))
+        elif kind in _TERMINAL:
+            response = document.response if isinstance(document.response, dict) else {}
+            self._final(event, {"status": kind.removeprefix("response."), **response})
+            answer.end(event)
+
+    def _item(self, event: int, choice: Choice, index: int, item: Any, *, whole: bool) -> None:
+        kind = dig(item, "type")
+        if kind == "function_call":
+            call = choice.tools.setdefault(index, ToolCall(event))
+            call.id, call.name = call.id or string(item.get("call_id")), call.name or string(item.get("name"))
+            if not isinstance(item.get("arguments"), str | None):
+                self.answer.flaw("tool_args_not_string", "arguments is a JSON value, not a string", event)
+            adds = whole and not any(call.arguments)
+            self.answer.add_arguments(event, call, as_json(item.get("arguments")) if adds else "")
+        elif kind == "reasoning":
+            choice.reasoned = True
+        elif kind == "message":
+            if not whole:
+                choice.last_message = len(choice.text)
+        elif kind:
+            choice.other_output = True
+
+    def _final(self, event: int, response: dict[str, Any]) -> None:
+        answer = self.answer
+        choice = answer.choice()
+        answer.id, answer.model = response.get("id") or answer.id, response.get("model") or answer.model
+        output = objects(response.get("output"))
+        if answer.streamed and response.get("status") == "completed":
+            self._compare(event, choice, output)
+        if not (choice.text or choice.tools or choice.refusal):
+            self._read_output(event, choice, output)
+        if usage := response.get("usage"):
+            reasoning = dig(usage, "output_tokens_details", "reasoning_tokens")
+            cached = dig(usage, "input_tokens_details", "cached_tokens")
+            answer.add_usage(event, dig(usage, "input_tokens"), dig(usage, "output_tokens"), reasoning, cached)
+        answer.finish(event, choice, dig(response, "incomplete_details", "reason") or response.get("status"))
+        if error := read_error({"error": response.get("error")}):
+            answer.fail(event, error)
+
+    def _read_output(self, event: int, choice: Choice, output: list[dict[str, Any]]) -> None:
+        reasoning_streamed = bool(choice.reasoning)
+        for index, item in enumerate(output):
+            self._item(event, choice, index, item, whole=True)
+            parts = objects(item.get("content"))
+            if item.get("type") == "message":
+                choice.last_message = len(choice.text)
+                for part in parts:
+                    self.answer.add_text(event, choice, _visible_text(part))
+                    self.answer.add_refusal(event, choice, part.get("refusal"))
+            elif item.get("type") == "reasoning" and not reasoning_streamed:
+                for part in parts or objects(item.get("summary")):
+                    self.answer.add_reasoning(event, choice, part.get("text"))
+
+    def _compare(self, event: int, choice: Choice, output: list[dict[str, Any]]) -> None:
+        parts = [part for item in output if item.get("type") == "message" for part in objects(item.get("content"))]
+        final, streamed = "".join(strings([_visible_text(part) for part in parts])), "".join(choice.text)
+        calls = sum(item.get("type") == "function_call" for item in output)
+        if final.strip() != streamed.strip() or calls != len(choice.tools):
+            detail = (
+                f"the deltas hold {len(streamed)} characters and {len(choice.tools)} function calls, "
+                f"but the final response holds {len(final)} and {calls}"
+            )
+            self.answer.flaw("final_output_mismatch", detail, event)
+
+
+def _visible_text(part: dict[str, Any]) -> Any:
+    return part.get("text") if part.get("type") in ("output_text", "text") else None

@@ -1,0 +1,166 @@
+"""Feeds events to an adapter, and keeps reading where a client would stop or skip."""
+
+from typing import Any
+
+import msgspec
+
+from llmforensics.privacy.labels import key_list
+from llmforensics.protocols.adapter import Adapter
+from llmforensics.protocols.answer import Answer
+from llmforensics.protocols.errors import read_error
+from llmforensics.protocols.lookup import dig
+from llmforensics.wire.documents import DONE, JSON_ERRORS, Scan, scan_documents
+from llmforensics.wire.events import Events
+
+_KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "keep_alive", "heartbeat")
+
+
+def read_answer(body: bytes, events: Events, protocol: type[Adapter] | None, *, streamed: bool, failed: bool) -> Answer:
+    """`failed` says that the status already marks the body as an error."""
+    reader = _Reader(events, protocol, Answer(len(events.payloads), streamed=streamed), failed=failed)
+    reader.read_events()
+    reader.read_strays(body)
+    return reader.answer
+
+
+class _Reader:
+    def __init__(self, events: Events, protocol: type[Adapter] | None, answer: Answer, *, failed: bool) -> None:
+        self.events, self.answer, self.failed = events, answer, failed
+        self.adapter = protocol(answer) if protocol else None
+        self.foreign: tuple[int, str] | None = None  # the first document that has no place in the protocol
+        self.done = False
+
+    def read_events(self) -> None:
+        answer, adapter = self.answer, self.adapter
+        for event, payload in enumerate(self.events.payloads):
+            if adapter is None or self.done:
+                self._read_with_care(event, payload)
+                continue
+            try:
+                document = adapter.decoder.decode(payload)
+            except JSON_ERRORS:
+                self._read_with_care(event, payload)
+                continue
+            if not adapter.feed(event, document) or document.error:
+                self._inspect(event, next(iter(scan_documents(payload).documents), None))
+        answer.recognised = answer.recognised or bool(answer.choices or answer.usage or answer.blocked)
+        if self.foreign and not answer.recognised and not answer.error:
+            answer.flaw("unknown_shape", f"it is {self.foreign[1]}", self.foreign[0])
+        self._check_framing()
+
+    def read_strays(self, body: bytes) -> None:
+        """Some servers write an error on an `error:` line or bare, where SSE parsers skip it."""
+        for start, end in self.events.strays:
+            lines = body[start:end].strip()
+            if not lines:
+                continue
+            self.answer.flaw(
+                "stray_lines", f"{end - start} bytes are on lines with no SSE field name", span=(start, end)
+            )
+            labelled = lines.startswith(b"error:")
+            rest = lines.removeprefix(b"error:").strip()
+            document = next(iter(scan_documents(rest).documents), rest.decode(errors="replace"))
+            if error := read_error(document, certain=labelled):
+                self.answer.fail(None, error)
+
+    def _read_with_care(self, event: int, payload: bytes) -> None:
+        scan = scan_documents(payload)
+        if scan.error_at is not None or len(scan.documents) > 1:
+            self._note_damage(event, payload, scan)
+        for document in scan.documents:
+            if self.done:
+                self._after_done(event, document)
+            elif document is DONE:
+                self.done = True
+                self.answer.end(event)
+            elif not self._feed(event, document) or dig(document, "error"):
+                self._inspect(event, document)
+
+    def _feed(self, event: int, document: Any) -> bool:
+        if self.adapter is None or not isinstance(document, dict):
+            return False
+        try:
+            return self.adapter.feed(event, msgspec.convert(document, self.adapter.decoder.type))
+        except JSON_ERRORS as error:
+            if self.adapter.claims(document):
+                # msgspec's message names types and this module's field names, never a value.
+                self.answer.flaw("unknown_shape", f"a field has the wrong type ({error})".replace("`", ""), event)
+            return False
+
+    def _inspect(self, event: int, document: Any) -> None:
+        """A document that holds no output may be an error or a keep-alive."""
+        name = self.events.names.get(event)
+        if name in _KEEP_ALIVES or dig(document, "type") in _KEEP_ALIVES:
+            self.answer.marks[event] = "keep_alive"
+            return
+        # Amid a stream, an event with a name or type of its own is an extension unless it says "error".
+        extension = self.answer.streamed and (name or dig(document, "type")) not in (None, "message", "error")
+        error = read_error(document, certain=self.failed or name == "error")
+        if error and (error.shape != "flat" or not extension):
+            self.answer.fail(event, error)
+        elif self.foreign is None:
+            self.foreign = (event, key_list(document))
+
+    def _after_done(self, event: int, document: Any) -> None:
+        if document is not DONE:
+            self._inspect(event, document)
+        if self.answer.marks.get(event) != "keep_alive":
+            self.answer.flaw("data_after_done", "another event follows [DONE]", event)
+
+    def _note_damage(self, event: int, payload: bytes, scan: Scan) -> None:
+        answer, events = self.answer, self.events
+        name = events.names.get(event)
+        if name == "error" and not scan.documents:
+            self._inspect(event, payload.decode(errors="replace"))
+        elif name in _KEEP_ALIVES and self.adapter and self.adapter.names_events:
+            answer.marks[event] = "keep_alive"
+        elif events.framing == "json":
+            answer.marks[event] = "broken"
+            answer.flaw("json_invalid", _json_damage(scan, events.starts[event], events.ends[event]), event)
+        else:
+            if len(scan.documents) > 1:
+                answer.flaw("events_merged", f"{len(scan.documents)} documents share one event", event)
+            if scan.error_at is not None:
+                answer.marks[event] = "broken"
+                if not events.is_unterminated(event):
+                    answer.flaw("event_not_json", _data_damage(scan, payload), event)
+
+    def _check_framing(self) -> None:
+        answer, events = self.answer, self.events
+        last = len(events.payloads) - 1
+        if span := events.unterminated:
+            event = last if last >= 0 and events.is_unterminated(last) else None
+            if event is not None and answer.marks.get(event) != "broken":
+                answer.flaw("event_unterminated", "the last event lacks its closing blank line", event, harmless=True)
+            elif events.framing == "array" and event is None:
+                answer.flaw("event_unterminated", "the JSON array is never closed", span=span, harmless=True)
+            else:
+                answer.flaw(
+                    "event_unterminated", f"the body stops {span[1] - span[0]} bytes into an event", event, span=span
+                )
+        later = range(last + 1 if answer.end_event is None else answer.end_event + 1, last + 1)
+        if (event := next((n for n in later if answer.marks.get(n) not in ("keep_alive", "done")), None)) is not None:
+            answer.flaw("data_after_done", "another event follows the end of the answer", event)
+        names_matter = events.framing == "sse" and self.adapter and self.adapter.names_events and answer.recognised
+        if names_matter and len(events.names) <= last:
+            unnamed = [n for n in range(last + 1) if n not in events.names and events.payloads[n].strip() != b"[DONE]"]
+            if unnamed := [n for n in unnamed if answer.marks.get(n) not in ("keep_alive", "broken", "error")]:
+                answer.flaw(
+                    "event_name_missing", f"{len(unnamed)} of {last + 1} events have no event: line", unnamed[0]
+                )
+
+
+def _json_damage(scan: Scan, start: int, end: int) -> str:
+    if scan.documents:
+        return "more data follows a whole JSON document"
+    if scan.cut:
+        return f"the document is still open when the body ends at byte {end}"
+    return f"the syntax breaks at byte {start + (scan.error_at or 0)}"
+
+
+def _data_damage(scan: Scan, payload: bytes) -> str:
+    if not payload.strip():
+        return "its data is empty"
+    if scan.cut:
+        return f"its data breaks off after {len(payload)} bytes"
+    return f"its syntax breaks {scan.error_at} bytes into its data"

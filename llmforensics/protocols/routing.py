@@ -1,0 +1,59 @@
+"""Which exchanges are LLM calls, and which adapter reads each: by the request's path, else by the body's shape."""
+
+import re
+from typing import Any
+
+from llmforensics.protocols.adapter import Adapter
+from llmforensics.protocols.anthropic_messages import AnthropicMessages
+from llmforensics.protocols.gemini import Gemini
+from llmforensics.protocols.ollama import Ollama
+from llmforensics.protocols.openai_chat import OpenAIChat
+from llmforensics.protocols.openai_responses import OpenAIResponses
+from llmforensics.trace import Trace
+from llmforensics.wire.documents import JSON_ERRORS, parse_json, scan_documents
+
+ADAPTERS: tuple[type[Adapter], ...] = (OpenAIChat, OpenAIResponses, AnthropicMessages, Gemini, Ollama)
+
+_RAW_PREDICT = re.compile(r":(streamR|r)awPredict$")
+_COUNTS_TOKENS = re.compile(r"count[_-]?tokens|/input_tokens|/tokenize|/tokenizers?/|estimate-token", re.IGNORECASE)
+# Web applications have such paths too: /conversations/12/messages.
+_COMMON_WORD_PATH = re.compile(r"/(?!v\d\w*/)[^/]+/(messages|responses)/?$")
+
+
+def adapter_for_path(path: str) -> type[Adapter] | None:
+    return next((adapter for adapter in ADAPTERS if adapter.path.search(path)), None)
+
+
+def adapter_for_shape(payloads: list[bytes]) -> type[Adapter] | None:
+    for payload in payloads[:50]:
+        for document in scan_documents(payload).documents[:1]:
+            for adapter in ADAPTERS if isinstance(document, dict) else ():
+                if adapter.claims(document):
+                    return adapter
+    return None
+
+
+def request_document(trace: Trace) -> dict[str, Any] | None:
+    try:
+        document = parse_json(trace.request_body) if trace.request_body else None
+    except JSON_ERRORS:
+        return None
+    return document if isinstance(document, dict) else None
+
+
+def is_llm_call(trace: Trace) -> bool:
+    if trace.url is None:
+        return True
+    try:
+        path = trace.address.path
+    except ValueError:
+        path = trace.url
+    if trace.method == "OPTIONS" or _COUNTS_TOKENS.search(path):
+        return False
+    on_protocol_path = bool(adapter_for_path(path) or _RAW_PREDICT.search(path))
+    if on_protocol_path and not _COMMON_WORD_PATH.search(path):
+        return True
+    body = request_document(trace)
+    if body is None:
+        return on_protocol_path and trace.method == "POST" and trace.request_body is None
+    return "model" in body and (on_protocol_path or "messages" in body)

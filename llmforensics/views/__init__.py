@@ -1,0 +1,1 @@
+"""A diagnosis for people: terminal text, HTML and plots."""

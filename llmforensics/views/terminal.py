@@ -1,0 +1,116 @@
+"""Plain text for terminals. Whatever came from a capture passes through `printable`."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from llmforensics.checks.catalogue import CAPTURE_COMMAND, CODES, RETRY_ADVICE, Code
+from llmforensics.checks.finding import count
+from llmforensics.diagnosis import Diagnosis
+from llmforensics.privacy.labels import printable
+from llmforensics.views.evidence import STATE_WORDS, quotes
+
+if TYPE_CHECKING:
+    from llmforensics.analysis.checklist import ChecklistAnswer
+    from llmforensics.calls import Calls
+
+TABLE_COLUMNS = ("call", "verdict", "layer", "cause", "status", "protocol", "model", "source")
+OVERVIEW_ROWS = 30
+_SEVERITY_WORDS = {"fail": "fails", "warn": "warns", "unknown": "gives unknown"}
+
+
+def diagnosis_text(d: Diagnosis, *, number: int | None = None, width: int = 100, show_error: bool = False) -> str:
+    trace = d.trace
+    verdict = f"FAILED at {d.layer}" if d.layer else d.verdict.upper()
+    about = (
+        trace.source,
+        number is not None and f"call {number}",
+        trace.request_id and f"request id {trace.request_id}",
+    )
+    lines = [
+        _wrap(f"{verdict}. ", d.summary, width, indent=0),
+        printable(", ".join(part for part in about if part)),
+        "",
+    ]
+    lines += [_wrap(f"  {step.layer:<12}{STATE_WORDS[step.state]:<14}", step.saw, width) for step in d.chain.steps]
+    notes: list[tuple[str, str | None]] = []
+    for finding in d.chain.findings:
+        where = f" ({finding.where})" if finding.where else ""
+        notes.append(
+            ("Evidence", finding.code + where)
+            if finding is d.cause
+            else ("Also", f"{finding.code}{where}. {finding.sentence}")
+        )
+    notes += [("Symptoms", ", ".join(dict.fromkeys(symptom.code for symptom in d.chain.symptoms)))]
+    notes += [*quotes(d, show_error=show_error), *(("Note", note) for note in trace.notes)]
+    notes += [
+        ("Owner", d.cause and d.cause.owner),
+        ("Next", d.action),
+        ("Retry", d.retry_advice),
+        ("Unknown", d.capture_advice),
+    ]
+    return "\n".join([*lines, "", *(_wrap(f"{name:<15}", text, width) for name, text in notes if text)])
+
+
+def checklist_text(answers: Iterable["ChecklistAnswer"], width: int) -> str:
+    return "\n".join(
+        f"{a.number:>2}. {a.question}\n"
+        + _wrap(f"    {STATE_WORDS[a.state]:<14}", a.answer.removeprefix("not captured: "), width)
+        for a in answers
+    )
+
+
+def table_row(number: int, d: Diagnosis) -> tuple[str, ...]:
+    model = d.facts.request.model or d.facts.model
+    cells = (number, d.verdict, d.layer, d.cause and d.cause.code, d.trace.status, d.protocol, model, d.trace.source)
+    return tuple("-" if cell is None else printable(str(cell)) for cell in cells)
+
+
+def calls_table(rows: Sequence[tuple[str, ...]]) -> str:
+    verdicts = Counter(row[1] for row in rows)
+    totals = ", ".join(f"{verdicts[name]} {name}" for name in ("failed", "unknown", "warning", "ok") if verdicts[name])
+    return f"{_columns([TABLE_COLUMNS, *rows])}\n\n{count(len(rows), 'call')}: {totals}."
+
+
+def calls_overview(calls: "Calls") -> str:
+    rows = [table_row(number, d) for number, d in enumerate(calls[:OVERVIEW_ROWS].diagnoses())]
+    return "\n".join([_columns([TABLE_COLUMNS, *rows]), overview_footer(calls)])
+
+
+def overview_footer(calls: "Calls") -> str:
+    parts = (
+        count(len(calls), "call"),
+        len(calls) > OVERVIEW_ROWS and f"the first {OVERVIEW_ROWS} are shown, and .frame() has them all",
+        calls.left_out and f"{count(calls.left_out, 'other exchange')} left out",
+        calls.problems and f"{count(len(calls.problems), 'part')} could not be read (see .problems)",
+    )
+    return "; ".join(part for part in parts if isinstance(part, str))
+
+
+def code_text(row: Code, width: int = 100) -> str:
+    advice = (("Owner", row.owner), ("Next", row.action), ("Retry", RETRY_ADVICE[row.retry]))
+    heading = f"{row.code} ({_SEVERITY_WORDS[row.severity]}, layer {row.layer})"
+    body = _wrap("", f"{row.summary}. {row.explanation}", width)
+    return "\n".join([heading, "", body, "", *(_wrap(f"{name:<8}", text, width) for name, text in advice)])
+
+
+def code_list() -> str:
+    return _columns([(row.layer, row.code, row.severity, row.summary) for row in CODES.values()])
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _wrap(label: str, text: str, width: int, indent: int | None = None) -> str:
+    """A hanging paragraph. The capture command gets one unbroken line, so that it can be pasted."""
+    margin = " " * (len(label) if indent is None else indent)
+    prose, command, _ = text.partition(CAPTURE_COMMAND)
+    wrapper = textwrap.TextWrapper(max(width, 60), label, margin, break_long_words=False, break_on_hyphens=False)
+    lines = []
+    for paragraph in prose.split("\n"):
+        lines.append(wrapper.fill(printable(paragraph)) or wrapper.initial_indent.rstrip())
+        wrapper.initial_indent = margin
+    return "\n".join([*lines, margin + command] if command else lines)

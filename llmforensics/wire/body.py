@@ -1,0 +1,72 @@
+"""A response body as its reader gets it: content encoding undone, and checked as UTF-8."""
+
+import codecs
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from llmforensics.trace import Trace
+from llmforensics.wire.compression import Problem, decompress, looks_like_text, sniff
+
+
+class BodyFacts(Struct, kw_only=True):
+    """What is known of a body without its text. Offsets here and later count decoded bytes."""
+
+    wire_size: int
+    size: int
+    chunk_sizes: Sequence[int] | None = None  # decoded bytes that each chunk gave
+    codings: tuple[str, ...] = ()  # the compression that was undone
+    # undeclared: compressed, and no header says so. not_applied: a header says so, and it is not.
+    coding_problem: Problem | Literal["undeclared", "not_applied"] | None = None
+    blank: bool = False
+    ascii: bool = True
+    invalid_utf8: tuple[int, int] | None = None  # the first bad byte range
+    ends_mid_character: bool = False
+
+
+def declared_codings(trace: Trace) -> list[str]:
+    codings = (coding.strip() for coding in (trace.header("content-encoding") or "").lower().split(","))
+    return [coding for coding in codings if coding not in ("", "identity", "none", "utf-8")]
+
+
+def decode_body(trace: Trace) -> tuple[bytes, BodyFacts]:
+    data = trace.body or b""
+    facts = BodyFacts(wire_size=len(data), size=0, chunk_sizes=trace.chunk_sizes)
+    declared = declared_codings(trace) if data else []
+    for coding in reversed(declared):
+        data = _undo_declared(data, coding, facts, raw=trace.body_form == "raw")
+    if facts.coding_problem in (None, "corrupt") and (found := sniff(data)):
+        already_failed = facts.coding_problem == "corrupt" and found in declared
+        if not already_failed:
+            data = _undo(data, found, facts)
+            if facts.coding_problem != "over_limit" and (declared or trace.lacks_header("content-encoding")):
+                facts.coding_problem = "undeclared"
+    facts.size = len(data)
+    facts.blank = not data or data.isspace()
+    facts.ascii = data.isascii()
+    if not facts.ascii:
+        try:
+            facts.ends_mid_character = codecs.utf_8_decode(data, "strict", False)[1] < len(data)
+        except UnicodeDecodeError as error:
+            facts.invalid_utf8 = (error.start, error.end)
+    return data, facts
+
+
+def _undo_declared(data: bytes, coding: str, facts: BodyFacts, *, raw: bool) -> bytes:
+    # A short brotli body is stored almost as it is, so it can pass for text.
+    if looks_like_text(data) and decompress(data, coding).problem not in (None, "cut" if raw else None):
+        if raw:
+            facts.coding_problem = "not_applied"
+        return data
+    return _undo(data, coding, facts)
+
+
+def _undo(data: bytes, coding: str, facts: BodyFacts) -> bytes:
+    decoded = decompress(data, coding, facts.chunk_sizes)
+    facts.coding_problem = decoded.problem or facts.coding_problem
+    if decoded.problem == "corrupt" and not decoded.data:
+        return data
+    facts.codings += (coding,)
+    facts.chunk_sizes = facts.chunk_sizes and decoded.sizes
+    return decoded.data
