@@ -18,6 +18,7 @@ from llmforensics.trace import Trace
 if TYPE_CHECKING:
     import pandas as pd
 
+    from llmforensics.facts.digest import ChunkDigest
     from llmforensics.views.html import Html
 
 
@@ -185,6 +186,12 @@ class Diagnosis:
         from llmforensics.views.html import layer_html
 
         return layer_html(self, layer)
+
+    @cached_property
+    def chunk_digest(self) -> "ChunkDigest":
+        from llmforensics.facts.digest import digest_chunks
+
+        return digest_chunks(self.content.body, self.timeline.chunk_ends)
 
     def _frame(self, name: str) -> "pd.DataFrame":
         from llmforensics.analysis.frames import diagnosis_frame

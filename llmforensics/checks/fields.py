@@ -114,7 +114,7 @@ def _no_answer(facts: Facts, choice: ChoiceFacts) -> Finding:
     output_tokens = usage.output_tokens if usage else None
     if finish and finish.kind == "load":
         action = "Send messages to /api/chat, or prompt to /api/generate."
-        detail = f"the request has no input, so the server only had the model {finish.value}"
+        detail = f"the request has no input, so the server only {finish.value}ed the model"
         return found(
             "output_empty",
             detail,

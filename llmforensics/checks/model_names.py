@@ -5,7 +5,7 @@ import re
 # A word that makes it another model of the same family.
 _TIERS = {"mini", "nano", "micro", "lite", "small", "medium", "large", "flash", "pro", "max", "plus", "turbo"}
 _TIERS |= {"haiku", "sonnet", "opus"}
-_DECORATION = {"latest", "preview", "exp", "beta", "chat", "instruct", "it", "gguf", "hf", "v"}
+_DECORATION = {"latest", "preview", "exp", "beta", "chat", "reasoner", "instruct", "it", "gguf", "hf", "v"}
 _ROUTERS = {"auto", "default", "router"}
 _VENDOR_PREFIX = re.compile(r".*/|^(?:[a-z]+\.){1,2}(?=[a-z])|^ft:")
 _SUFFIX = re.compile(

@@ -9,7 +9,7 @@ from llmforensics.checks.catalogue import CAPTURE_COMMAND, CODES, RETRY_ADVICE, 
 from llmforensics.checks.finding import count
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.privacy.labels import printable
-from llmforensics.views.evidence import STATE_WORDS, quotes
+from llmforensics.views.wording import STATE_WORDS, about, advice, quotes, verdict_words
 
 if TYPE_CHECKING:
     from llmforensics.analysis.checklist import ChecklistAnswer
@@ -21,36 +21,10 @@ _SEVERITY_WORDS = {"fail": "fails", "warn": "warns", "unknown": "gives unknown"}
 
 
 def diagnosis_text(d: Diagnosis, *, number: int | None = None, width: int = 100, show_error: bool = False) -> str:
-    trace = d.trace
-    verdict = f"FAILED at {d.layer}" if d.layer else d.verdict.upper()
-    about = (
-        trace.source,
-        number is not None and f"call {number}",
-        trace.request_id and f"request id {trace.request_id}",
-    )
-    lines = [
-        _wrap(f"{verdict}. ", d.summary, width, indent=0),
-        printable(", ".join(part for part in about if part)),
-        "",
-    ]
+    lines = [_wrap(f"{verdict_words(d)}. ", d.summary, width, indent=0), about(d, number), ""]
     lines += [_wrap(f"  {step.layer:<12}{STATE_WORDS[step.state]:<14}", step.saw, width) for step in d.chain.steps]
-    notes: list[tuple[str, str | None]] = []
-    for finding in d.chain.findings:
-        where = f" ({finding.where})" if finding.where else ""
-        notes.append(
-            ("Evidence", finding.code + where)
-            if finding is d.cause
-            else ("Also", f"{finding.code}{where}. {finding.sentence}")
-        )
-    notes += [("Symptoms", ", ".join(dict.fromkeys(symptom.code for symptom in d.chain.symptoms)))]
-    notes += [*quotes(d, show_error=show_error), *(("Note", note) for note in trace.notes)]
-    notes += [
-        ("Owner", d.cause and d.cause.owner),
-        ("Next", d.action),
-        ("Retry", d.retry_advice),
-        ("Unknown", d.capture_advice),
-    ]
-    return "\n".join([*lines, "", *(_wrap(f"{name:<15}", text, width) for name, text in notes if text)])
+    notes = advice(d, quotes(d, show_error=show_error))
+    return "\n".join([*lines, "", *(_wrap(f"{name:<15}", text, width) for name, text in notes)])
 
 
 def checklist_text(answers: Iterable["ChecklistAnswer"], width: int) -> str:
@@ -89,10 +63,10 @@ def overview_footer(calls: "Calls") -> str:
 
 
 def code_text(row: Code, width: int = 100) -> str:
-    advice = (("Owner", row.owner), ("Next", row.action), ("Retry", RETRY_ADVICE[row.retry]))
+    notes = (("Owner", row.owner), ("Next", row.action), ("Retry", RETRY_ADVICE[row.retry]))
     heading = f"{row.code} ({_SEVERITY_WORDS[row.severity]}, layer {row.layer})"
     body = _wrap("", f"{row.summary}. {row.explanation}", width)
-    return "\n".join([heading, "", body, "", *(_wrap(f"{name:<8}", text, width) for name, text in advice)])
+    return "\n".join([heading, "", body, "", *(_wrap(f"{name:<8}", text, width) for name, text in notes)])
 
 
 def code_list() -> str:

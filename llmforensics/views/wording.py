@@ -1,6 +1,6 @@
-"""The text that a view may quote beside a diagnosis."""
+"""The words that every view of a diagnosis shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.privacy.labels import printable
@@ -14,6 +14,38 @@ STATE_WORDS = {
 }
 _LONGEST_QUOTE = 400
 _CONTEXT = 60  # bytes shown before a narrow range
+
+
+def verdict_words(d: Diagnosis) -> str:
+    return f"FAILED at {d.layer}" if d.layer else d.verdict.upper()
+
+
+def about(d: Diagnosis, number: int | None = None) -> str:
+    trace = d.trace
+    parts = (
+        trace.source,
+        number is not None and f"call {number}",
+        trace.request_id and f"request id {trace.request_id}",
+    )
+    return printable(", ".join(part for part in parts if isinstance(part, str)))
+
+
+def advice(d: Diagnosis, quoted: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Labelled paragraphs: the evidence, then what to do."""
+    notes: list[tuple[str, str | None]] = []
+    for finding in d.chain.findings:
+        cited = finding.code + (f" ({finding.where})" if finding.where else "")
+        notes.append(("Evidence", cited) if finding is d.cause else ("Also", f"{cited}. {finding.sentence}"))
+    notes += [
+        ("Symptoms", ", ".join(dict.fromkeys(symptom.code for symptom in d.chain.symptoms))),
+        *quoted,
+        *(("Note", note) for note in d.trace.notes),
+        ("Owner", d.cause and d.cause.owner),
+        ("Next", d.action),
+        ("Retry", d.retry_advice),
+        ("Not known", d.capture_advice),
+    ]
+    return [(name, text) for name, text in notes if text]
 
 
 def quotes(d: Diagnosis, *, show_error: bool = False) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,1 @@
+"""The working folder and the JupyterLab server behind `llmforensics lab`."""
