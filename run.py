@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int:
         os.chdir(ROOT)
     if os.name == "nt":  # it has no exec that keeps the console
         return subprocess.call(command)
-    os.execv(PYTHON, command)
+    return os.execv(PYTHON, command)
 
 
 if __name__ == "__main__":

@@ -10,13 +10,49 @@ from llmforensics.loading import CaptureWarning, load
 from llmforensics.trace import Trace
 
 if TYPE_CHECKING:
+    from llmforensics.capture.recorder import Recorder
+    from llmforensics.capture.transport import record
+    from llmforensics.playback.server import serve
+    from llmforensics.playback.transport import replay
+    from llmforensics.scenarios.catalogue import scenario
+    from llmforensics.tracefile.saving import save
     from llmforensics.views import plot
 
-__all__ = ["Calls", "CaptureError", "CaptureWarning", "Diagnosis", "Trace", "diagnose", "load", "plot"]
+__all__ = [
+    "Calls",
+    "CaptureError",
+    "CaptureWarning",
+    "Diagnosis",
+    "Recorder",
+    "Trace",
+    "diagnose",
+    "load",
+    "plot",
+    "record",
+    "replay",
+    "save",
+    "scenario",
+    "serve",
+]
+
+# Importing matplotlib or httpx takes longer than diagnosing a file, so these are loaded on first use.
+_HOMES = {
+    "Recorder": "capture.recorder",
+    "record": "capture.transport",
+    "replay": "playback.transport",
+    "save": "tracefile.saving",
+    "scenario": "scenarios.catalogue",
+    "serve": "playback.server",
+}
 
 
 def __getattr__(name: str) -> object:
-    # matplotlib takes longer to import than a file takes to diagnose.
     if name == "plot":
         return import_module("llmforensics.views.plot")
+    if name in _HOMES:
+        return getattr(import_module(f"llmforensics.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'llmforensics' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -11,14 +11,16 @@ from llmforensics.checks.catalogue import CAPTURE_COMMAND, RETRY_ADVICE, Layer
 from llmforensics.checks.chain import walk
 from llmforensics.checks.fields import describe_output
 from llmforensics.checks.finding import Case, Finding, seconds
-from llmforensics.facts.derive import derive
+from llmforensics.checks.timing import slow_reader
+from llmforensics.facts.derive import Content, derive
+from llmforensics.facts.digest import Digest, digest_request, digest_response
 from llmforensics.facts.timeline import Timeline, with_defaults
+from llmforensics.privacy.hashing import Hasher
 from llmforensics.trace import Trace
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from llmforensics.facts.digest import ChunkDigest
     from llmforensics.views.html import Html
 
 
@@ -54,7 +56,8 @@ class Diagnosis:
     ) -> None:
         self.trace, self.budgets, self.fixtures = trace, budgets, fixtures
         self.show_text = show_text or trace.synthetic
-        self.facts, self.content = derive(trace)
+        self._content: Content | None
+        self.facts, self._content = (trace.facts, None) if trace.facts else derive(trace)
         self.timeline = Timeline(trace, self.facts)
         self.case = Case(trace, self.facts, self.timeline, budgets)
         self.chain = walk(self.case)
@@ -63,6 +66,13 @@ class Diagnosis:
         self.cause: Finding | None = next(iter(self.chain.findings), None)
         self.layer: Layer | None = self.cause.layer if self.cause and self.verdict == "failed" else None
         self.codes = [finding.code for finding in self.chain.findings]
+
+    @property
+    def content(self) -> Content:
+        """The call's text, or the filler that stands for it."""
+        if self._content is None:
+            self._content = derive(self.trace)[1]
+        return self._content
 
     @property
     def summary(self) -> str:
@@ -107,7 +117,7 @@ class Diagnosis:
             return "yes"
         if facts.usage and facts.usage.output_tokens:
             return "yes"
-        never_sent = trace.ending is not None and trace.ending.how in ("dns", "connect", "tls")
+        never_sent = trace.ending is not None and trace.ending.how in ("pool", "dns", "connect", "tls")
         return "no" if never_sent or 300 <= (trace.status or 0) < 500 else "maybe"
 
     @property
@@ -116,9 +126,11 @@ class Diagnosis:
         trace, gaps = self.trace, []
         if trace.chunk_times is None and self.facts.streamed:
             gaps.append("buffering and stalls (no chunk times)")
-        if trace.headers is None and trace.body is not None:
+        if slow_reader(self.case):
+            gaps.append("buffering (the caller read slowly)")
+        if trace.headers is None and self.facts.body:
             gaps.append("a wrong status or Content-Type (no headers)")
-        if self.facts.request.body is None and trace.body is not None:
+        if self.facts.request.body is None and self.facts.body:
             gaps.append("an answer in another format than was asked for (no request body)")
         return gaps
 
@@ -136,17 +148,19 @@ class Diagnosis:
     @property
     def text(self) -> str | None:
         """The first choice's answer; None unless text was asked for."""
-        return next(iter(self.content.texts.values()), "") if self.show_text else None
+        return self._first_text() if self.show_text else None
 
-    @property
+    def _first_text(self) -> str | None:
+        return None if self.trace.content == "none" else next(iter(self.content.texts.values()), "")
+
     def error_message(self) -> str | None:
-        """The provider's own words, which may quote the prompt; None unless text was asked for."""
+        """The provider's own words, which may quote the prompt."""
         error = self.content.answer.error
-        return error.message if error and self.show_text else None
+        return error.message if error and self.trace.content in ("errors", "full") else None
 
     def to_dict(self, *, show_text: bool = False) -> dict[str, Any]:
         """The object that `llmforensics diagnose --json` prints."""
-        trace, facts, error = self.trace, self.facts, self.content.answer.error
+        trace, facts = self.trace, self.facts
         result = {
             "source": trace.source,
             "entry": trace.entry,
@@ -174,11 +188,14 @@ class Diagnosis:
             "request_id": trace.request_id,
             "response_id": facts.response_id,
             "usage": facts.usage,
-            "error": error if show_text else facts.error,
+            "error": facts.error
+            and msgspec.structs.replace(facts.error, message=self.error_message() if show_text else None),
+            "labels": trace.labels,
+            "content": trace.content,
             "phases": self.timeline.phases,
         }
         if show_text:
-            result["text"] = next(iter(self.content.texts.values()), "")
+            result["text"] = self._first_text()
         return dict(msgspec.to_builtins(result))
 
     def explain(self, layer: Layer) -> "Html":
@@ -188,10 +205,18 @@ class Diagnosis:
         return layer_html(self, layer)
 
     @cached_property
-    def chunk_digest(self) -> "ChunkDigest":
-        from llmforensics.facts.digest import digest_chunks
+    def digest(self) -> Digest:
+        """Keyed hashes of the request, its messages, the body, its chunks and its events."""
+        return self.trace.digest or self.make_digest(Hasher())
 
-        return digest_chunks(self.content.body, self.timeline.chunk_ends)
+    def make_digest(self, hasher: Hasher) -> Digest:
+        trace, content = self.trace, self.content
+        digest = Digest(key_id=hasher.key_id)
+        if trace.body is not None:
+            digest = digest_response(hasher, content.body, self.timeline.chunk_ends, content.payloads)
+        if trace.request_body:
+            digest_request(hasher, digest, trace.request_body, content.request or {}, content.messages)
+        return digest
 
     def _frame(self, name: str) -> "pd.DataFrame":
         from llmforensics.analysis.frames import diagnosis_frame

@@ -5,11 +5,17 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from llmforensics.calls import Calls
+from llmforensics.formats import dataframe
 from llmforensics.formats.common import CaptureError, NotACaptureError
-from llmforensics.formats.detect import read_capture
+from llmforensics.formats.detect import collect, read_capture
 from llmforensics.privacy.labels import printable
+from llmforensics.trace import Trace
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Source = str | os.PathLike[str] | bytes
 
@@ -18,16 +24,16 @@ class CaptureWarning(UserWarning):
     """Some of what was asked for could not be read; the rest was."""
 
 
-def load(*sources: Source | Iterable[Source], all: bool = False) -> Calls:
-    """Read the LLM calls in files, folders, globs or bytes, whatever their format.
+def load(*sources: "Source | pd.DataFrame | Iterable[Source]", all: bool = False) -> Calls:
+    """Read the LLM calls in files, folders, globs, bytes or a DataFrame, whatever their format.
 
     Other exchanges are counted and left out unless `all` is set. Raises CaptureError if nothing could be read;
     if only a part could not, warns and lists it in the result's `problems`.
     """
-    flat = [
-        item for source in sources for item in ([source] if isinstance(source, str | os.PathLike | bytes) else source)
-    ]
-    calls = Calls.join(part for source in flat for part in read_source(source, keep_all=all))
+    flat: list[Any] = []
+    for source in sources:
+        flat += [source] if isinstance(source, str | os.PathLike | bytes) or hasattr(source, "columns") else source
+    calls = Calls.join(read_sources(flat, keep_all=all))
     if calls.problems and not calls and not calls.left_out:
         raise CaptureError("\n".join(map(str, calls.problems)))
     for problem in calls.problems:
@@ -35,10 +41,32 @@ def load(*sources: Source | Iterable[Source], all: bool = False) -> Calls:
     return calls
 
 
-def read_source(source: Source, *, keep_all: bool, name: str = "<bytes>") -> Iterator[Calls]:
-    """The calls of each file that a source names, one file at a time."""
+def read_sources(
+    sources: Iterable["Source | pd.DataFrame"], *, keep_all: bool, name: str = "<bytes>"
+) -> Iterator[Calls]:
+    """The calls of each file that the sources name, one file at a time. `name` is what to call bytes."""
+    finished: set[int] = set()
+    for source in sources:
+        for part in _read_source(source, name):
+            # A recorder that is killed between writing a call and removing its note of it leaves both.
+            finished.update(_identity(trace) for trace in part if trace.ending and trace.labels.trace_id)
+            traces = [trace for trace in part if trace.ending or _identity(trace) not in finished]
+            kept = [trace for trace in traces if trace.llm_call or keep_all]
+            yield Calls(
+                kept, left_out=len(traces) - len(kept), problems=part.problems, skipped_files=part.skipped_files
+            )
+
+
+def _identity(trace: Trace) -> int:
+    return hash((trace.labels.trace_id, trace.started))
+
+
+def _read_source(source: "Source | pd.DataFrame", name: str) -> Iterator[Calls]:
     if isinstance(source, bytes):
-        yield _calls(source, name, keep_all=keep_all)
+        yield _calls(read_capture(source, name))
+        return
+    if not isinstance(source, str | os.PathLike):
+        yield _calls(collect(dataframe.read(source), "<DataFrame>"))
         return
     given = os.fspath(source)
     if "\n" in given or "\0" in given:
@@ -51,12 +79,12 @@ def read_source(source: Source, *, keep_all: bool, name: str = "<bytes>") -> Ite
     folders = [match for match in matches if os.path.isdir(match)]  # noqa: PTH112 - Path.is_dir may raise
     for match in matches:
         if match not in folders:
-            yield _read_file(match, keep_all=keep_all)
+            yield _read_file(match)
         elif "**" not in path:  # that pattern lists the files inside too
-            yield from _read_folder(match, keep_all=keep_all)
+            yield from _read_folder(match)
 
 
-def _read_folder(folder: str, *, keep_all: bool) -> Iterator[Calls]:
+def _read_folder(folder: str) -> Iterator[Calls]:
     """Folders hold other files too, such as a README. Those are counted, and are no error."""
     unreadable: list[OSError] = []
     found = False
@@ -64,7 +92,7 @@ def _read_folder(folder: str, *, keep_all: bool) -> Iterator[Calls]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(name for name in files if not name.startswith(".")):
             path = os.path.join(parent, name)  # noqa: PTH118
-            calls = None if Path(path).is_fifo() else _read_file(path, keep_all=keep_all)
+            calls = None if Path(path).is_fifo() else _read_file(path)
             if calls is None or (calls.problems and isinstance(calls.problems[0], NotACaptureError)):
                 yield Calls(skipped_files=[path])
             else:
@@ -75,18 +103,17 @@ def _read_folder(folder: str, *, keep_all: bool) -> Iterator[Calls]:
         yield _problem(folder, "this folder holds no capture")
 
 
-def _read_file(path: str, *, keep_all: bool) -> Calls:
+def _read_file(path: str) -> Calls:
     try:
         data = Path(path).read_bytes()
     except OSError as error:
-        return _problem(path, _reason(error))
-    return _calls(data, path, keep_all=keep_all)
+        finished_meanwhile = isinstance(error, FileNotFoundError) and Path(path).name.startswith("unfinished-")
+        return Calls() if finished_meanwhile else _problem(path, _reason(error))
+    return _calls(read_capture(data, path))
 
 
-def _calls(data: bytes, source: str, *, keep_all: bool) -> Calls:
-    traces, problems = read_capture(data, source)
-    kept = [trace for trace in traces if trace.llm_call or keep_all]
-    return Calls(kept, left_out=len(traces) - len(kept), problems=problems)
+def _calls(read: tuple[list[Trace], list[CaptureError]]) -> Calls:
+    return Calls(read[0], problems=read[1])
 
 
 def _reason(error: OSError) -> str:

@@ -1,14 +1,20 @@
-"""The evidence model: what a capture holds about one HTTP exchange, and nothing derived from it.
+"""The evidence model: what a capture holds about one HTTP exchange.
 
 None always means "not captured", which is different from empty. Times are seconds since the call began.
 """
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import SplitResult, urlsplit
 
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    from llmforensics.facts.digest import Digest
+    from llmforensics.facts.model import Facts
+
+TRACE_ID_HEADER = "x-llmforensics-trace-id"
 
 # Names are lower case. A value is None when it was dropped on loading or redacted before.
 Headers = tuple[tuple[str, str | None], ...]
@@ -16,11 +22,17 @@ Headers = tuple[tuple[str, str | None], ...]
 # raw: the bytes of the wire. stored: a tool may have decoded or re-serialised them. pasted: a person may have too.
 BodyForm = Literal["raw", "stored", "pasted"]
 
+# How much text a trace holds, from least to most.
+ContentLevel = Literal["none", "masked", "errors", "full"]
+
 How = Literal[
     "complete",
+    "closed",  # the client stopped reading, which is a cancel only if the answer was not over
+    "pool",
     "dns",
     "connect",
     "tls",
+    "send",
     "reset",
     "early_close",
     "timeout",
@@ -29,6 +41,7 @@ How = Literal[
     "decoding",
     "error",
 ]
+_BY_CLIENT = ("closed", "pool", "timeout", "idle_timeout", "cancel", "decoding")
 
 
 class Ending(Struct, frozen=True):
@@ -37,14 +50,38 @@ class Ending(Struct, frozen=True):
     how: How
     code: str | None = None  # the tool's own name for the error, such as "net::ERR_ABORTED"
 
+    @property
+    def by(self) -> Literal["client", "server"] | None:
+        """Which end of this connection ended it; a proxy on the way counts as the server."""
+        return (
+            "client"
+            if self.how in _BY_CLIENT
+            else "server"
+            if self.how in ("complete", "reset", "early_close")
+            else None
+        )
 
-class Phases(Struct, frozen=True):
+
+class Phases(Struct, frozen=True, omit_defaults=True):
     """When each step of the exchange was over."""
 
     connect: float | None = None
     tls: float | None = None
     headers: float | None = None
     total: float | None = None
+
+
+class Labels(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where a call was recorded, and how it relates to others."""
+
+    trace_id: str | None = None  # the same at each hop, if it was sent along
+    call_id: str | None = None  # the same for each retry and redirect
+    attempt: int = 0
+    hop: str | None = None
+    entry_point: str | None = None
+    tags: dict[str, str] = {}
+    base_url: str | None = None
+    sample_rate: float = 1.0  # the chance that a call like this one was kept
 
 
 class Trace(Struct, frozen=True, kw_only=True):
@@ -54,6 +91,7 @@ class Trace(Struct, frozen=True, kw_only=True):
     format: str = "trace"
     entry: int = 0  # position in the source file
     started: datetime | None = None
+    labels: Labels = Labels()
 
     method: str | None = None
     url: str | None = None
@@ -65,7 +103,9 @@ class Trace(Struct, frozen=True, kw_only=True):
     body: bytes | None = None  # without HTTP chunk framing, perhaps still compressed
     body_form: BodyForm = "raw"
     chunk_sizes: Sequence[int] | None = None
+    wire_sizes: Sequence[int] | None = None  # of the same chunks, if the body was decoded since
     chunk_times: Sequence[float] | None = None
+    reader_pauses: Sequence[tuple[int, float]] = ()  # before this chunk, the caller was busy for so long
     phases: Phases = Phases()
     ending: Ending | None = None
 
@@ -73,6 +113,11 @@ class Trace(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()  # what the loader assumed or undid
     redirect: Literal["followed", "followed_without_body"] | None = None
     llm_call: bool = True
+
+    # Once text is masked or dropped, what it showed can only be remembered.
+    content: ContentLevel = "full"
+    facts: "Facts | None" = None
+    digest: "Digest | None" = None
 
     def header(self, name: str) -> str | None:
         """The value of a response header; repeated headers are joined with commas."""
@@ -84,6 +129,10 @@ class Trace(Struct, frozen=True, kw_only=True):
     def lacks_header(self, name: str) -> bool:
         """Whether the capture proves that the response had no such header."""
         return self.headers is not None and all(key != name for key, _ in self.headers)
+
+    @property
+    def content_length(self) -> int | None:
+        return content_length(self.headers)
 
     @property
     def address(self) -> SplitResult:
@@ -98,9 +147,10 @@ class Trace(Struct, frozen=True, kw_only=True):
 
     @property
     def trace_id(self) -> str | None:
-        """The trace id in the request's W3C traceparent header."""
+        """The recorder's id, else the one in the request's W3C traceparent header."""
         parts = (header_value(self.request_headers, "traceparent") or "").split("-")
-        return parts[1] if len(parts) == 4 else None
+        sent = header_value(self.request_headers, TRACE_ID_HEADER)
+        return self.labels.trace_id or sent or (parts[1] if len(parts) == 4 else None)
 
     @property
     def synthetic(self) -> bool:
@@ -115,6 +165,11 @@ class Trace(Struct, frozen=True, kw_only=True):
 def header_value(headers: Headers | None, name: str) -> str | None:
     values = [value for key, value in headers or () if key == name and value is not None]
     return ", ".join(dict.fromkeys(values)) if values else None
+
+
+def content_length(headers: Headers | None) -> int | None:
+    length = header_value(headers, "content-length") or ""
+    return int(length) if length.isdecimal() and len(length) < 19 else None
 
 
 def http_date(text: str | None) -> datetime | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from llmforensics.checks.finding import State
 from llmforensics.checks.request import describe_body
 from llmforensics.diagnosis import Diagnosis
-from llmforensics.loading import read_source
+from llmforensics.loading import read_sources
 
 QUESTIONS = (
     "Which resource did the request finally reach?",
@@ -58,7 +58,7 @@ def _answers(d: Diagnosis) -> Iterator[tuple[State, str]]:
             return _MISSING
         return step.state, faults[0] if faults else step.saw + more
 
-    no_body = ("not_judged", "there is no response") if "no_response" in d.codes else _MISSING
+    no_body: tuple[State, str] = ("not_judged", "there is no response") if "no_response" in d.codes else _MISSING
     yield answer(trace.url, "path_doubled", "path_missing_prefix", "redirected", "not_found") if trace.url else _MISSING
     if trace.method and (facts.request.body or trace.method != "POST"):
         yield answer(f"{trace.method}; {describe_body(d.case)}", "method_not_post", "bad_request")
@@ -74,7 +74,9 @@ def _answers(d: Diagnosis) -> Iterator[tuple[State, str]]:
             yield answer("yes, it parses as one document", "json_invalid")
         else:
             yield "not_judged", "the body is a stream" if facts.streamed else "the body is not JSON"
-        if body.invalid_utf8:
+        if not body.bytes_examined:
+            yield _MISSING
+        elif body.invalid_utf8:
             yield "failed" if "invalid_utf8" in d.codes else "not_judged", f"no, not from byte {body.invalid_utf8[0]}"
         else:
             cut = ", but for a character cut at the very end" if body.ends_mid_character else ""
@@ -91,7 +93,7 @@ def _in_regression_set(d: Diagnosis) -> tuple[State, str]:
         return "not_judged", "no fault was found to keep"
     if d.fixtures is None:
         return "not_captured", "not captured: name your folder of regression captures with --fixtures FOLDER"
-    for calls in read_source(d.fixtures, keep_all=False):
+    for calls in read_sources([d.fixtures], keep_all=False):
         for fixture in calls.diagnoses():
             if fixture.protocol == d.protocol and fixture.codes[:1] == d.codes[:1]:
                 return "passed", f"yes: {fixture.trace.source}"

@@ -11,7 +11,6 @@ from llmforensics.analysis.checklist import answer_checklist
 from llmforensics.analysis.columns import FRAMES, TEXT_COLUMNS
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.facts.text import whole_text
-from llmforensics.privacy.hashing import key_id
 
 Row = dict[str, Any]
 
@@ -48,6 +47,8 @@ def call_row(d: Diagnosis) -> Row:
         "codes": " ".join(d.codes),
         "request_id": trace.request_id,
         "response_id": facts.response_id,
+        **asdict(trace.labels),
+        "trace_id": trace.trace_id,
         "url": trace.url,
         "source": trace.source,
     }
@@ -74,16 +75,16 @@ def _chunks(d: Diagnosis) -> pd.DataFrame:
     ends = np.array(d.timeline.chunk_ends, dtype=np.int64)
     sizes = np.diff(ends, prepend=0)
     completed = np.searchsorted(events.ends, ends, side="right")
-    digest = d.chunk_digest
+    digest = d.digest
     columns = {
         "offset": ends - sizes,
         "size": sizes,
-        "wire_size": d.trace.chunk_sizes if len(ends) else None,
+        "wire_size": (d.trace.wire_sizes or d.trace.chunk_sizes) if len(ends) else None,
         "time": times or None,
         "gap": np.diff(times, prepend=np.nan if d.trace.phases.headers is None else d.trace.phases.headers)
         if times
         else None,
-        "hash": digest.hashes,
+        "hash": digest.chunks or None,
         "events": np.diff(completed, prepend=0),
         "splits_event": np.searchsorted(events.starts, ends, side="left") > completed,
         "splits_character": None
@@ -91,7 +92,7 @@ def _chunks(d: Diagnosis) -> pd.DataFrame:
         else np.isin(np.arange(len(ends)), digest.split_characters),
     }
     frame = _from_columns("chunks", columns, len(ends)).rename_axis("chunk")
-    frame.attrs["hash_key_id"] = digest.key_id or key_id()
+    frame.attrs["hash_key_id"] = digest.key_id
     return frame
 
 
@@ -103,7 +104,7 @@ def _events(d: Diagnosis) -> pd.DataFrame:
     chunks = np.searchsorted(timeline.chunk_ends, ends) if timeline.chunk_ends else None
     gaps = np.full(len(ends), np.nan)
     gaps[list(timeline.progress_events[1:])] = timeline.gaps
-    payloads = d.content.payloads if d.show_text else None
+    payloads = d.content.payloads if d.show_text and len(d.content.payloads) == len(events) else None
     columns = {
         "event": [*numbers, *nothing],
         "kind": [*map(events.kind, numbers), *["keep_alive"] * comments],

@@ -29,10 +29,13 @@ def check(case: Case) -> Iterator[Finding]:
         yield found(
             "encoding_mismatch", f"the client could not decode the body ({ending.code})", header="content-encoding"
         )
-    elif ending and ending.how != "complete":
+    elif ending and ending.how not in ("complete", "closed"):
         yield _transport_error(case, ending)
     elif trace.partial:
         yield found("capture_partial", trace.partial)
+    elif ending and ending.how == "closed":
+        if not case.facts.finished:
+            yield _transport_error(case, Ending("cancel", ending.code))
     elif body and (short := _shortfall(case, body)):
         yield short
     if body is None:
@@ -67,10 +70,11 @@ def describe(case: Case) -> Seen:
         text += f" ({body.wire_size:,} as {', '.join(body.codings)})"
     if body.chunk_sizes is not None:
         text += f" in {count(len(body.chunk_sizes), 'chunk')}"
-    text += ", not valid UTF-8" if body.invalid_utf8 else ", valid UTF-8"
+    text += ", not valid UTF-8" if body.invalid_utf8 else ", valid UTF-8" if body.bytes_examined else ""
     if trace.ending is None:
         return Seen(f"{text}; how it ended is not recorded")
-    return Seen(f"{text}; {'it ended cleanly' if trace.ending.how == 'complete' else 'it ended in an error'}")
+    endings = {"complete": "it ended cleanly", "closed": "then the client stopped reading"}
+    return Seen(f"{text}; {endings.get(trace.ending.how, 'it ended in an error')}")
 
 
 def _transport_error(case: Case, ending: Ending) -> Finding:
@@ -79,7 +83,7 @@ def _transport_error(case: Case, ending: Ending) -> Finding:
     advice: dict[str, Any] = {}
     if body:
         detail += f" after {count(body.size, 'byte')}"
-    if timeline.chunk_times and total is not None:
+    if timeline.chunk_times and total is not None and not case.trace.partial and not case.client_closed:
         silence = total - timeline.chunk_times[-1]
         if silence >= max(_TELLING_SILENCE, 2 * max(timeline.gaps, default=0)):
             detail += f" and {seconds(silence)} of silence"
@@ -113,10 +117,10 @@ def _shortfall(case: Case, body: BodyFacts) -> Finding | None:
             start=body.size,
             end=body.size,
         )
-    promised = trace.header("content-length") or ""
+    promised = trace.content_length
     comparable = bool(body.codings) or not declared_codings(trace) or not body.wire_size
-    if comparable and promised.isdecimal() and len(promised) < 19 and body.wire_size < int(promised):
-        detail = f"{body.wire_size:,} of the {int(promised):,} bytes that Content-Length promises arrived"
+    if comparable and promised and body.wire_size < promised:
+        detail = f"{body.wire_size:,} of the {promised:,} bytes that Content-Length promises arrived"
         return found("body_truncated", detail, header="content-length", start=body.size, end=body.size)
     return None
 

@@ -63,7 +63,7 @@ def walk(case: Case) -> Chain:
             everything += sorted((*module.check(case), *flaws), key=lambda finding: _ORDER[finding.code])
     for finding in everything:
         _locate(case, finding)
-    fold(everything)
+    fold(everything, client_closed=case.client_closed)
     findings = list(_worth_listing([finding for finding in everything if not finding.folded_under]))
     symptoms = [finding for finding in everything if finding.folded_under]
     steps = [_step(layer, skipped.get(layer) or LAYERS[layer].describe(case), findings, symptoms) for layer in LAYERS]
@@ -90,7 +90,7 @@ def _reason_to_skip(case: Case, layer: Layer, so_far: list[Finding]) -> Seen | N
 
 def _from_flaw(flaw: Flaw) -> Finding:
     start, end = flaw.span or (None, None)
-    finding = found(flaw.code, flaw.detail, event=flaw.event, start=start, end=end)
+    finding = found(flaw.code, f"{flaw.detail} {', '.join(flaw.keys)}".rstrip(), event=flaw.event, start=start, end=end)
     if flaw.harmless:
         finding.severity, finding.retry = "warn", "never"
         finding.action = "Make the server close the last event too: strict parsers discard it."

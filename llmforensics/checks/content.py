@@ -33,6 +33,8 @@ def describe(case: Case) -> Seen:
     if not choices:
         return Seen("there is no text to judge", "not_judged")
     text = choices[0].text
+    if not text.examined:
+        return Seen("only the length of the text was logged", "not_captured")
     if text.json is None:
         unknown = "; the request would show whether JSON was asked for" if case.facts.request.body is None else ""
         return Seen(f"{count(choices[0].text_chars, 'character')} of free text{unknown}")

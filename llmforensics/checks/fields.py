@@ -57,7 +57,8 @@ def check(case: Case) -> Iterator[Finding]:
         yield found(
             "model_mismatch", f"{facts.request.model} was asked for, and the response names {facts.model}", event=0
         )
-    if facts.request.wants_usage and facts.streamed and facts.recognised and facts.usage is None:
+    read_to_the_end = facts.ended or not case.client_closed
+    if facts.request.wants_usage and facts.streamed and facts.recognised and facts.usage is None and read_to_the_end:
         yield found("usage_missing", "include_usage is set, and no event has token counts", event=len(facts.events) - 1)
 
 

@@ -20,6 +20,11 @@ class Case(Struct):
     timeline: Timeline
     budgets: dict[str, float]
 
+    @property
+    def client_closed(self) -> bool:
+        """The client stopped reading, so whatever the server sent later is unseen."""
+        return self.trace.ending is not None and self.trace.ending.how == "closed"
+
 
 class Finding(Struct, kw_only=True):
     """A fault, with its evidence and what to do. It never quotes a prompt or an answer."""
@@ -69,7 +74,7 @@ class Seen(Struct, frozen=True):
 def found(code: str, detail: str, **more: Any) -> Finding:
     """A finding with the table's advice; `more` gives its evidence, or advice that fits it better."""
     row = CODES[code]
-    defaults = {"severity": row.severity, "owner": row.owner, "action": row.action, "retry": row.retry}
+    defaults: dict[str, Any] = {"severity": row.severity, "owner": row.owner, "action": row.action, "retry": row.retry}
     return Finding(code=code, layer=row.layer, detail=detail, **defaults | more)
 
 

@@ -28,7 +28,7 @@ def check(case: Case) -> Iterator[Finding]:
             )
         else:
             yield found("finish_missing", f"it ends with {describe_output(choice)}", event=last, choice=choice.index)
-    if facts.end_marker and facts.finished and not facts.ended:
+    if facts.end_marker and facts.finished and not facts.ended and not case.client_closed:
         yield found("done_missing", f"no {facts.end_marker} follows the finish reason", event=last)
 
 

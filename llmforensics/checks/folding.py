@@ -40,8 +40,20 @@ _SYMPTOMS_OF_WARNINGS: dict[str, set[str]] = {
 }
 
 
-def fold(findings: list[Finding]) -> None:
+def fold(findings: list[Finding], *, client_closed: bool) -> None:
     """Mark each symptom with its cause."""
+    if client_closed:  # an SDK that meets an error or a broken event raises, and hangs up
+        reason = next(
+            (
+                finding
+                for finding in findings
+                if finding.severity == "fail" and finding.code not in _CUT | {"body_truncated"}
+            ),
+            None,
+        )
+        for finding in findings if reason else ():
+            if reason and finding.code in ("body_truncated", "event_unterminated", "finish_missing"):
+                finding.folded_under = reason.code
     for cause in findings:
         if cause.folded_under:
             continue

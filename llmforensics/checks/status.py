@@ -9,13 +9,20 @@ from llmforensics.checks.finding import Case, Finding, Seen, found, seconds
 from llmforensics.checks.provider_error import advice_for, describe_error
 from llmforensics.trace import Ending, Trace
 
-_PHASES = {"dns": "looking up the host name (DNS)", "connect": "connecting", "tls": "the TLS handshake"}
+_PHASES = {
+    "pool": "the wait for a free connection in the client's pool",
+    "send": "the sending of the request",
+    "dns": "the DNS lookup",
+    "connect": "the attempt to connect",
+    "tls": "the TLS handshake",
+}
 _WAITING = {
     "reset": "the connection was reset",
     "early_close": "the server closed the connection",
     "timeout": "the client timed out",
     "idle_timeout": "the client timed out",
     "cancel": "the client cancelled the call",
+    "closed": "the client cancelled the call",
 }
 _BODIES = {"html": "an HTML page", "text": "plain text", "empty": "empty"}
 
@@ -23,7 +30,7 @@ _BODIES = {"html": "an HTML page", "text": "plain text", "empty": "empty"}
 def check(case: Case) -> Iterator[Finding]:
     trace, facts = case.trace, case.facts
     if trace.status is None:
-        if trace.ending and trace.ending.how != "complete" and trace.body is None:
+        if trace.ending and trace.ending.how != "complete" and facts.body is None:
             yield _no_response(trace, trace.ending)
     elif challenge := next(filter(trace.header, ("cf-mitigated", "x-amzn-waf-action")), None):
         yield found("edge_blocked", f"status {trace.status} is marked by the {challenge} header", header=challenge)
@@ -31,7 +38,13 @@ def check(case: Case) -> Iterator[Finding]:
         yield _redirect(trace)
     elif trace.status >= 400:
         yield _error_status(case, trace.status)
-    if (trace.status or 0) >= 400 and trace.llm_call and facts.body and not facts.error_keeps_protocol:
+    if (
+        (trace.status or 0) >= 400
+        and trace.llm_call
+        and _error_read_whole(case)
+        and facts.body
+        and not facts.error_keeps_protocol
+    ):
         yield found("error_shape", f"it is {_error_body(case)}", start=0, end=facts.body.size)
 
 
@@ -62,11 +75,13 @@ def _no_response(trace: Trace, ending: Ending) -> Finding:
     advice: dict[str, Any] = {}
     if ending.how in _PHASES:
         detail = f"the call failed during {_PHASES[ending.how]}{after}{code}"
+        if ending.how == "pool":
+            advice = {"owner": "client", "action": "Close every response, or raise the pool's limit on connections."}
         if ending.how == "tls":
             advice = {"retry": "never", "action": "Check the scheme, the certificate and the client's trusted CAs."}
     else:
         detail = f"{_WAITING.get(ending.how, 'the call failed')}{after} while waiting for headers{code}"
-        if ending.how in ("timeout", "idle_timeout", "cancel"):
+        if ending.by == "client":
             advice = {"owner": "client", "action": "Compare the client's timeout with the server's log, or stream."}
     return found("no_response", detail, time=trace.phases.total, **advice)
 
@@ -114,6 +129,16 @@ def _code_for(case: Case, status: int) -> str:
 
 def _behind_edge(case: Case) -> bool:
     return case.facts.events.framing == "html" or "cloudflare" in (case.trace.header("server") or "").lower()
+
+
+def _error_read_whole(case: Case) -> bool:
+    trace, body = case.trace, case.facts.body
+    return (
+        body is not None
+        and body.bytes_examined
+        and not trace.partial
+        and (trace.ending is None or trace.ending.how == "complete")
+    )
 
 
 def _error_body(case: Case) -> str:

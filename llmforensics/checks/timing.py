@@ -8,6 +8,7 @@ BURST_GAP = 0.005
 _FEWEST_EVENTS = 20
 _BURST_SHARE = 0.8
 _SHORTEST_CALL = 1.0
+_NOTABLE_PAUSE = 0.1
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -32,14 +33,23 @@ def describe(case: Case) -> Seen:
         for name in shown
         if (value := phases[name]) is not None
     )
+    if slow_reader(case):
+        return Seen(f"{times}; the caller, busy for {seconds(case.timeline.reader_time)}, set the pace")
     if case.timeline.chunk_times or (times and case.facts.request.framing == "json"):
         return Seen(times)
     return Seen("chunk times are not in this capture" + (f"; {times}" if times else ""), "not_captured")
 
 
+def slow_reader(case: Case) -> bool:
+    """A recorder stamps a chunk when the caller takes it, so a busy caller makes any stream look buffered."""
+    timeline = case.timeline
+    reading = timeline.chunk_times[-1] - (case.trace.phases.headers or 0) if timeline.chunk_times else 0
+    return timeline.reader_time >= max(_NOTABLE_PAUSE, reading / 2)
+
+
 def _buffered(case: Case) -> Iterator[Finding]:
     progress, gaps = case.timeline.progress, case.timeline.gaps
-    if len(progress) < _FEWEST_EVENTS or progress[-1] < _SHORTEST_CALL:
+    if len(progress) < _FEWEST_EVENTS or progress[-1] < _SHORTEST_CALL or slow_reader(case):
         return
     limit = BURST_GAP + 1e-9  # differences of times are not exact
     tight = [gap for gap in gaps if gap <= limit]
@@ -64,7 +74,7 @@ def _idle_gap(case: Case) -> Iterator[Finding]:
 
 def _slow_first_event(case: Case) -> Iterator[Finding]:
     timeline, budget = case.timeline, case.budgets["first_event"]
-    first, headers = timeline.phases["first_event"], timeline.phases["headers"]
+    first, headers = timeline.waits[0] if timeline.waits else None, timeline.phases["headers"]
     # Without an event's time, late headers or a long call with no event still prove it.
     proven = first or (timeline.phases["total"] if case.trace.chunk_times is not None else headers) or 0
     if proven > budget:

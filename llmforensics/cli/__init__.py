@@ -6,9 +6,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from llmforensics.cli import diagnose, explain, lab
+from llmforensics.cli import convert, diagnose, explain, lab, record, serve
 
-_COMMANDS = (diagnose, explain, lab)
+_COMMANDS = (diagnose, explain, lab, convert, record, serve)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -2,30 +2,32 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 from llmforensics.checks.finding import count
+from llmforensics.cli.options import checked
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.facts.timeline import PHASES, with_defaults
-from llmforensics.loading import read_source
+from llmforensics.loading import read_sources
 from llmforensics.privacy.labels import printable
 from llmforensics.selection import Selection, parse_time
-
-_Value = TypeVar("_Value")
 
 
 def add_picking_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a capture file, folder or glob; - for standard input")
+    add_selection_arguments(parser)
+
+
+def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("picking calls")
     group.add_argument("--call", action="append", metavar="N|ID", help="by number, or trace, request or response id")
-    time = _checked(parse_time)
+    time = checked(parse_time)
     group.add_argument("--since", type=time, metavar="TIME", help="started at or after: 2027-01-02T16:40Z, or 15m")
     group.add_argument("--until", type=time, metavar="TIME", help="started at or before")
     group.add_argument("--failed", action="store_true", help="only failed calls")
     group.add_argument("--all", action="store_true", help="also exchanges that are not LLM calls")
     budget_help = f"warn when a phase takes longer; the phases are {', '.join(PHASES)}"
-    parser.add_argument("--budget", action="append", type=_checked(_budget), metavar="PHASE=SECONDS", help=budget_help)
+    parser.add_argument("--budget", action="append", type=checked(_budget), metavar="PHASE=SECONDS", help=budget_help)
 
 
 def complain(message: object) -> None:
@@ -44,20 +46,19 @@ class Picked:
 
     def __iter__(self) -> Iterator[tuple[int, Diagnosis]]:
         options = self.options
-        for path in options.paths:
-            source = sys.stdin.buffer.read() if path == "-" else path
-            for calls in read_source(source, keep_all=options.all, name="-"):
-                for problem in calls.problems:
-                    complain(problem)
-                self.unreadable |= bool(calls.problems)
-                self.left_out += calls.left_out
-                self.skipped_files += len(calls.skipped_files)
-                for number, trace in enumerate(calls, self.total):
-                    if diagnosis := self.selection.pick(number, trace, dict(options.budget or ())):
-                        self.verdicts.add(diagnosis.verdict)
-                        if diagnosis.verdict == "failed" or not options.failed:
-                            yield number, diagnosis
-                self.total += len(calls)
+        sources = (sys.stdin.buffer.read() if path == "-" else path for path in options.paths)
+        for calls in read_sources(sources, keep_all=options.all, name="-"):
+            for problem in calls.problems:
+                complain(problem)
+            self.unreadable |= bool(calls.problems)
+            self.left_out += calls.left_out
+            self.skipped_files += len(calls.skipped_files)
+            for number, trace in enumerate(calls, self.total):
+                if diagnosis := self.selection.pick(number, trace, dict(options.budget or ())):
+                    self.verdicts.add(diagnosis.verdict)
+                    if diagnosis.verdict == "failed" or not options.failed:
+                        yield number, diagnosis
+            self.total += len(calls)
 
     def conclude(self) -> int:
         """Say what was left out, and return the exit status."""
@@ -86,15 +87,3 @@ def _budget(text: str) -> tuple[str, float]:
         raise ValueError(f"{text!r} is not PHASE=SECONDS, such as idle=5") from None
     with_defaults(budget)
     return budget.popitem()
-
-
-def _checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
-    """argparse shows the message of an ArgumentTypeError only."""
-
-    def checked(text: str) -> _Value:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return checked

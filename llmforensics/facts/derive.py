@@ -1,11 +1,14 @@
 """Reads a trace once, and separates what it learns into facts and text."""
 
+from typing import Any
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from llmforensics.facts.model import ChoiceFacts, EventFacts, Facts, Finish, RequestFacts, ToolFacts
 from llmforensics.facts.structured import arguments_state, check_schema, json_state
 from llmforensics.facts.text import text_facts, whole_text
+from llmforensics.privacy.allowed import keeps_event_name
 from llmforensics.privacy.labels import HIDDEN, label
 from llmforensics.protocols.adapter import Adapter, Request
 from llmforensics.protocols.answer import Answer, Choice, token_count
@@ -17,9 +20,6 @@ from llmforensics.wire.body import decode_body
 from llmforensics.wire.events import Events
 from llmforensics.wire.framing import split_events
 
-# Event names come from the server, so only those that protocols use are kept.
-_EVENT_NAMES = ("message", "content_block_", "response.", "ping", "error", "keepalive", "done")
-
 
 class Content(Struct):
     """The text of a call, for views that are asked to show it."""
@@ -27,6 +27,8 @@ class Content(Struct):
     body: bytes
     payloads: list[bytes]
     answer: Answer
+    request: dict[str, Any] | None
+    messages: Any
     texts: dict[int, str] = {}  # by choice index
     schema_message: str | None = None
 
@@ -49,15 +51,15 @@ def derive(trace: Trace) -> tuple[Facts, Content]:
                 request.framing = None  # off the protocol's path, its default says nothing
     streamed = _is_stream(events, request)
     answer = read_answer(body, events, protocol, streamed=streamed, failed=(trace.status or 0) >= 400)
-    content = Content(body, events.payloads, answer)
+    content = Content(body, events.payloads, answer, document, request.messages)
     request_facts = _request_facts(trace, request, captured=document is not None)
     if events.framing == "array" and not streamed and not answer.error:
         answer.flaw("unknown_shape", "the body is a JSON array, not an object", span=(0, len(body)))
-    whole_document = events.framing == "json" and not answer.marks.get(0) == "broken" and request.framing != "ndjson"
+    whole_document = events.framing == "json" and answer.marks.get(0) != "broken" and request.framing != "ndjson"
     closed_array = events.framing == "array" and not events.unterminated
     last_is_broken = answer.marks.get(len(events.ends) - 1) == "broken"
     facts = Facts(
-        protocol=protocol and protocol.name,
+        protocol=protocol.name if protocol else None,
         request=request_facts,
         body=None if trace.body is None else body_facts,
         events=EventFacts(
@@ -168,7 +170,7 @@ def _error_keeps_protocol(answer: Answer, events: Events, protocol: type[Adapter
 
 
 def _event_names(names: dict[int, str]) -> dict[int, str]:
-    unknown = {name for name in set(names.values()) if not name.startswith(_EVENT_NAMES) or label(name) != name}
+    unknown = {name for name in set(names.values()) if not keeps_event_name(name)}
     return {event: HIDDEN if name in unknown else name for event, name in names.items()} if unknown else names
 
 

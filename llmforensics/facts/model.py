@@ -1,4 +1,7 @@
-"""The facts themselves. They serialise as JSON and hold no prompt, answer or other free text."""
+"""The facts themselves. They serialise as JSON and hold no prompt, answer or other free text.
+
+Trace files store them, so the rule of tracefile/record.py holds here too: only add fields, with defaults.
+"""
 
 from typing import Literal
 
@@ -11,7 +14,7 @@ from llmforensics.wire.body import BodyFacts
 from llmforensics.wire.events import Framing, Span
 
 
-class RequestFacts(Struct, kw_only=True):
+class RequestFacts(Struct, kw_only=True, omit_defaults=True):
     body: Literal["json", "other"] | None = None
     size: int | None = None
     framing: Framing | None = None  # what the caller's parser expects
@@ -35,6 +38,7 @@ class Loop(Struct, frozen=True):
 class TextFacts(Struct, kw_only=True, omit_defaults=True):
     """What an answer's text shows. The integers are character positions in it."""
 
+    examined: bool = True  # false if only its length was logged
     blank: bool = False
     json: Literal["valid", "wrapped", "malformed"] | None = None  # only if JSON was asked for
     schema: Literal["valid", "violated", "unchecked"] | None = None
@@ -47,14 +51,14 @@ class TextFacts(Struct, kw_only=True, omit_defaults=True):
     tool_markup: int | None = None
 
 
-class ToolFacts(Struct, kw_only=True):
-    index: int
+class ToolFacts(Struct, kw_only=True, omit_defaults=True):
+    index: int = 0
     event: int
-    id: str | None
-    needs_id: bool
-    named: bool
-    argument_chars: int
-    arguments: Literal["valid", "empty", "cut", "several", "not_object", "invalid"]
+    id: str | None = None
+    needs_id: bool = False
+    named: bool = True
+    argument_chars: int = 0
+    arguments: Literal["valid", "empty", "cut", "several", "not_object", "invalid"] | None = None
 
 
 class Finish(Struct, frozen=True):
@@ -63,17 +67,17 @@ class Finish(Struct, frozen=True):
     event: int
 
 
-class ChoiceFacts(Struct, kw_only=True):
-    index: int
-    text_chars: int
-    reasoning_chars: int
-    refusal_chars: int
-    reasoned: bool
-    other_output: bool
-    text_field_seen: bool
-    role_missing: bool
-    tools: list[ToolFacts]
-    finishes: list[Finish]
+class ChoiceFacts(Struct, kw_only=True, omit_defaults=True):
+    index: int = 0
+    text_chars: int = 0
+    reasoning_chars: int = 0
+    refusal_chars: int = 0
+    reasoned: bool = False
+    other_output: bool = False
+    text_field_seen: bool = False
+    role_missing: bool = False
+    tools: list[ToolFacts] = []
+    finishes: list[Finish] = []
     text: TextFacts
 
     @property
@@ -86,7 +90,7 @@ class ChoiceFacts(Struct, kw_only=True):
         return bool(visible or self.tools or self.refusal_chars or self.other_output)
 
 
-class EventFacts(Struct, kw_only=True):
+class EventFacts(Struct, kw_only=True, omit_defaults=True):
     """The event list, as columns."""
 
     framing: Framing = "empty"
@@ -113,7 +117,7 @@ class EventFacts(Struct, kw_only=True):
         return mark or "other"
 
 
-class Facts(Struct, kw_only=True):
+class Facts(Struct, kw_only=True, omit_defaults=True):
     protocol: str | None = None
     request: RequestFacts
     body: BodyFacts | None = None

@@ -1,6 +1,7 @@
 """Finds an answer that loops, in time linear in its length."""
 
 from llmforensics.facts.model import Loop
+from llmforensics.privacy.filler import FILLER_CHARACTERS
 
 LONGEST_UNIT = 200
 FEWEST_REPEATS = 8
@@ -22,7 +23,7 @@ def find_loop(text: str) -> Loop | None:
             unit = again - position
             start, end = _run(text, position, unit)
             if end - start >= max(SHORTEST_RUN, FEWEST_REPEATS * unit):
-                if end - start >= LONGEST_LAYOUT or not _is_layout(text[position:again]):
+                if _counts(text[position:again], end - start):
                     return Loop(start, unit, (end - start) // unit)
                 step = max(step, end - position - _PROBE)
                 break
@@ -46,5 +47,7 @@ def _run(text: str, position: int, unit: int) -> tuple[int, int]:
     return start, end
 
 
-def _is_layout(unit: str) -> bool:
-    return "|" in unit or set(unit) <= _LAYOUT
+def _counts(unit: str, run: int) -> bool:
+    if set(unit) <= FILLER_CHARACTERS:  # a masked trace that was replayed
+        return False
+    return run >= LONGEST_LAYOUT or not ("|" in unit or set(unit) <= _LAYOUT)

@@ -25,10 +25,13 @@ class Timeline:
         if "keep_alive" in events.marks.values():
             self.progress_events = [n for n in self.progress_events if events.marks.get(n) != "keep_alive"]
             self.progress = [self.event_times[n] for n in self.progress_events]
-        self.gaps: list[float] = list(map(sub, self.progress[1:], self.progress))
+        # Time that the caller spent elsewhere is not the server's silence.
+        self.reader_time = sum(pause for _, pause in trace.reader_pauses)
+        self.waits = self._without_pauses(trace, events.ends) if self.reader_time else self.progress
+        self.gaps: list[float] = list(map(sub, self.waits[1:], self.waits))
         total = trace.phases.total if trace.phases.total is not None or not times else times[-1]
         # An answer that never finished was still awaited until the call ended.
-        waited = bool(self.progress) and not facts.finished and total is not None
+        waited = bool(self.progress) and not facts.finished and total is not None and _awaited_to_the_end(trace)
         self.final_silence = (total or 0) - self.progress[-1] if waited else 0.0
         self.phases: dict[str, float | None] = {
             "connect": trace.phases.tls or trace.phases.connect,
@@ -49,8 +52,17 @@ class Timeline:
         chunk = self.chunk_of(end)
         return self.chunk_times[chunk] if chunk is not None and self.chunk_times else None
 
+    def _without_pauses(self, trace: Trace, event_ends: list[int]) -> list[float]:
+        pauses = dict(trace.reader_pauses)
+        paused = list(accumulate(pauses.get(chunk, 0.0) for chunk in range(len(self.chunk_times))))
+        return [self.event_times[n] - paused[bisect_left(self.chunk_ends, event_ends[n])] for n in self.progress_events]
+
     def _first(self, lengths: list[int]) -> float | None:
         return next(compress(self.event_times, lengths), None)
+
+
+def _awaited_to_the_end(trace: Trace) -> bool:
+    return not trace.partial and not (trace.ending and trace.ending.how == "closed")
 
 
 def with_defaults(budgets: Mapping[str, float] | None) -> dict[str, float]:

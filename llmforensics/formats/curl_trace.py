@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from llmforensics.formats.common import CaptureError, parse_head, status_of
 from llmforensics.formats.endings import classify
-from llmforensics.trace import Ending, Headers, How, Phases, Trace, header_value, http_date
+from llmforensics.trace import Ending, Headers, How, Phases, Trace, content_length, header_value, http_date
 from llmforensics.wire.chunked import dechunk, is_chunked
 
 _STAMP = rb"(?:(\d\d):(\d\d):(\d\d\.\d+) )?(?:\[([\dx]+)-[\dx]+\] )?"
@@ -194,8 +194,8 @@ def _without_framing(reads: list[bytes], headers: Headers) -> tuple[list[bytes],
     """The payload of each read, and whether the framing shows the body whole (None if it cannot show that)."""
     if "chunked" in (header_value(headers, "transfer-encoding") or "").lower() and is_chunked(b"".join(reads[:20])):
         return dechunk(reads)
-    length = header_value(headers, "content-length") or ""
-    return reads, sum(map(len, reads)) >= int(length) if length.isdecimal() and len(length) < 19 else None
+    length = content_length(headers)
+    return reads, None if length is None else sum(map(len, reads)) >= length
 
 
 def _ending(exchange: _Exchange, status: int | None, *, body_whole: bool | None) -> Ending | None:

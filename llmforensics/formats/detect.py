@@ -8,17 +8,17 @@ from urllib.parse import urljoin
 from msgspec.structs import replace
 
 from llmforensics.checks.catalogue import CAPTURE_COMMAND
-from llmforensics.formats import bare_body, cassette, curl_include, curl_trace, har
+from llmforensics.formats import bare_body, cassette, curl_include, curl_trace, har, native
 from llmforensics.formats.common import CaptureError, NotACaptureError
 from llmforensics.privacy.credentials import clean_url, drop_credentials
-from llmforensics.privacy.labels import key_list, printable
+from llmforensics.privacy.labels import printable, top_keys
 from llmforensics.protocols.routing import is_llm_call
 from llmforensics.trace import Trace
 from llmforensics.wire.compression import MAX_DECODED_BYTES, decompress
 from llmforensics.wire.documents import scan_documents
 
 # Each has recognises(bytes) and read(bytes). The first that recognises a file reads it.
-FORMATS = (har, curl_include, cassette, curl_trace, bare_body)
+FORMATS = (har, native, curl_include, cassette, curl_trace, bare_body)
 
 _UNSUPPORTED = {
     "a packet capture": rb"\A(?:\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\n\r\r\n)",
@@ -30,11 +30,15 @@ _FOLLOWS_WITHIN = 50  # entries; a browser logs other requests in between
 
 def read_capture(data: bytes, source: str) -> tuple[list[Trace], list[CaptureError]]:
     """The traces in a file, and an error for each part of it that could not be read."""
+    return collect(_read(data), source)
+
+
+def collect(items: Iterator[Trace | CaptureError], source: str) -> tuple[list[Trace], list[CaptureError]]:
     traces, problems = [], []
     try:
-        for entry, item in enumerate(_read(data)):
+        for entry, item in enumerate(items):
             if isinstance(item, Trace):
-                traces.append(replace(item, source=source, entry=entry, llm_call=is_llm_call(item)))
+                traces.append(replace(item, source=source, entry=entry, llm_call=_is_llm_call(item)))
             else:
                 problems.append(item)
     except CaptureError as error:
@@ -44,13 +48,20 @@ def read_capture(data: bytes, source: str) -> tuple[list[Trace], list[CaptureErr
     return [drop_credentials(trace) for trace in traces], named
 
 
+def _is_llm_call(trace: Trace) -> bool:
+    """A trace file knows already, and may no longer hold the request that told."""
+    return trace.llm_call if trace.facts or trace.digest else is_llm_call(trace)
+
+
 def _read(data: bytes) -> Iterator[Trace | CaptureError]:
     if data.startswith(b"\x1f\x8b"):
         unpacked = decompress(data, "gzip")
         if unpacked.problem == "over_limit":
             raise CaptureError(f"it unpacks to more than {MAX_DECODED_BYTES >> 20} MiB; unpack it first")
         if unpacked.problem:
-            raise CaptureError("this gzip file is cut short or damaged")
+            yield CaptureError("this gzip file is cut short or damaged")
+            if not native.recognises(unpacked.data):  # whole lines before the cut are still good
+                return
         data = unpacked.data
     try:
         text = data.decode(json.detect_encoding(data), "surrogateescape").encode(errors="surrogateescape")
@@ -58,7 +69,8 @@ def _read(data: bytes) -> Iterator[Trace | CaptureError]:
         raise _not_a_capture(data) from None
     for module in FORMATS:
         if module.recognises(text):
-            return module.read(text)
+            yield from module.read(text)
+            return
     raise _not_a_capture(text)
 
 
@@ -69,19 +81,21 @@ def _not_a_capture(data: bytes) -> CaptureError:
         if re.search(pattern, data[:65536]):
             return CaptureError(f"this is {kind}, which cannot be read; capture with: {CAPTURE_COMMAND}")
     documents = scan_documents(data).documents if data.lstrip().startswith((b"{", b"[")) else []
-    holds = f" (it holds {key_list(documents[0])})" if documents else ""
+    holds = f" (it is JSON with the keys {', '.join(keys)})" if documents and (keys := top_keys(documents[0])) else ""
     return NotACaptureError(
-        f"not a capture{holds}; expected a HAR, a VCR cassette, curl --trace, curl -i or a response body"
+        f"not a capture{holds}; expected a trace file, a HAR, a VCR cassette, curl --trace, curl -i or a response body"
     )
 
 
 def _link_redirects(traces: list[Trace]) -> None:
     """Note on each redirect whether it was followed; what follows an LLM call's redirect is an LLM call."""
     for position, trace in enumerate(traces):
-        if not trace.llm_call or not 300 <= (trace.status or 0) < 400:
+        if trace.redirect or not trace.llm_call or not 300 <= (trace.status or 0) < 400:
             continue
         target = urljoin(clean_url(trace.url or ""), clean_url(trace.header("location") or ""))
         for later, follower in enumerate(traces[position + 1 : position + _FOLLOWS_WITHIN], position + 1):
+            if follower.labels.call_id != trace.labels.call_id:
+                continue
             if follower.url is None or clean_url(follower.url).partition("?")[0] == target.partition("?")[0]:
                 kept = follower.method == "POST" if follower.method else trace.status in (307, 308)
                 traces[position] = replace(trace, redirect="followed" if kept else "followed_without_body")

@@ -21,9 +21,9 @@ def _plain(loader: _Loader, tag: str, node: yaml.Node) -> Any:
     return loader.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else node.value
 
 
-_Loader.add_constructor("!binary", _Loader.construct_yaml_binary)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
-_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_yaml_str)
+_Loader.add_constructor("!binary", lambda loader, node: loader.construct_yaml_binary(node))
+for _tag in ("timestamp", "value"):  # in a JSON body these are plain strings
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 _Loader.add_multi_constructor("", _plain)
 
 
@@ -49,7 +49,8 @@ def load_list_by_item(data: bytes) -> list[Any]:
 
 
 def _check_limits(data: bytes) -> None:
-    nodes, opened, sizes = 0, [], {}
+    nodes, opened = 0, []
+    sizes: dict[str | None, int] = {}
     for event in yaml.parse(data, _Loader):
         if isinstance(event, yaml.AliasEvent):
             nodes += sizes.get(event.anchor, 1)

@@ -31,7 +31,7 @@ def serve(folder: Path, notebook: Path, *, port: int, open_browser: bool) -> Non
         "LabApp.extension_manager": "readonly",
     }
     # In this process, so that the token is on no command line.
-    LabApp.launch_instance(argv=[f"--{name}={value}" for name, value in settings.items()])
+    LabApp.launch_instance(argv=[f"--{name}={value}" for name, value in settings.items()])  # type: ignore[no-untyped-call]
 
 
 def _free_port(wanted: int) -> int:

@@ -16,7 +16,7 @@ SHORTEST_ECHO = 12  # a shorter value could be an ordinary word of the answer
 _KEPT_HEADER = re.compile(
     r"""accept(-encoding)? | age | allow | cache-control | connection | date | expect | host | keep-alive | location
     | content-(type|length|encoding) | transfer-encoding | server | via | vary | user-agent | traceparent
-    | retry-after(-ms)? | x-should-retry | x-accel-buffering | x-cache | x-llmforensics-sample
+    | retry-after(-ms)? | x-should-retry | x-accel-buffering | x-cache | x-llmforensics-(sample|trace-id)
     | (x-|apim-|x-kong-|x-ms-client-)?request-id | x-amzn-(requestid|errortype|waf-action) | x-amz-cf-(id|pop)
     | cf-(ray|mitigated|cache-status) | x-envoy-upstream-service-time | x-kong-(proxy|upstream|response)-latency
     | openai-(model|processing-ms|version) | anthropic-(version|beta) | x-ms-region
@@ -41,6 +41,9 @@ def drop_credentials(trace: Trace) -> Trace:
     request_body = trace.request_body if trace.llm_call else None
     return replace(
         _clean_response_body(trace, secrets),
+        labels=replace(
+            trace.labels, base_url=trace.labels.base_url and _overwrite_text(clean_url(trace.labels.base_url), secrets)
+        ),
         url=trace.url and _overwrite_text(clean_url(trace.url), secrets),
         request_headers=_clean_headers(trace.request_headers, secrets),
         headers=_clean_headers(trace.headers, secrets),
@@ -78,7 +81,14 @@ def _clean_response_body(trace: Trace, secrets: list[bytes]) -> Trace:
     if not facts.codings:
         return replace(trace, body=cleaned)
     note = "The body echoed a credential, so it is kept decoded, with the credential overwritten."
-    return replace(trace, body=cleaned, body_form="stored", chunk_sizes=facts.chunk_sizes, notes=(*trace.notes, note))
+    return replace(
+        trace,
+        body=cleaned,
+        body_form="stored",
+        chunk_sizes=facts.chunk_sizes,
+        wire_sizes=trace.chunk_sizes,
+        notes=(*trace.notes, note),
+    )
 
 
 def _secrets(trace: Trace) -> Iterator[str]:

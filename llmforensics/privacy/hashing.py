@@ -2,18 +2,48 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import blake2b
+from pathlib import Path
 
-# Without a configured key, hashes compare only within this process.
-_PROCESS_KEY = os.urandom(32)
-
-
-def keyed_hashes(contents: Iterable[bytes]) -> list[str]:
-    secret = os.fsencode(os.environ.get("LLMFORENSICS_HASH_KEY", "")) or _PROCESS_KEY
-    key = blake2b(secret, digest_size=32).digest()
-    return [blake2b(content, key=key, digest_size=8).hexdigest() for content in contents]
+# Until there is a key to keep, hashes compare only within this process.
+_PROCESS_KEY = os.urandom(32).hex().encode()
 
 
-def key_id() -> str:
-    """Names the key in use: hashes under different keys are not comparable."""
-    return keyed_hashes([b"llmforensics key id"])[0][:8]
+class Hasher:
+    """Uses LLMFORENSICS_HASH_KEY, else the user's key file, which is made only `for_writing`."""
+
+    def __init__(self, *, for_writing: bool = False) -> None:
+        secret = os.fsencode(os.environ.get("LLMFORENSICS_HASH_KEY", "")) or _user_key(create=for_writing)
+        self._key = blake2b(secret, digest_size=32).digest()
+        self.key_id = self.one(b"llmforensics key id")[:8]  # hashes under different keys are not comparable
+
+    def one(self, content: bytes) -> str:
+        return blake2b(content, key=self._key, digest_size=8).hexdigest()
+
+    def each(self, contents: Iterable[bytes]) -> list[str]:
+        return list(map(self.one, contents))
+
+
+def key_file() -> Path:
+    import platformdirs
+
+    return platformdirs.user_config_path("llmforensics") / "hash-key"
+
+
+def _user_key(*, create: bool) -> bytes:
+    path = key_file()
+    with suppress(OSError):  # a service's home is often read-only
+        if create and not path.exists():
+            _create(path)
+        return path.read_bytes().strip() or _PROCESS_KEY
+    return _PROCESS_KEY
+
+
+def _create(path: Path) -> None:
+    import tempfile
+
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft, suppress(FileExistsError):
+        draft.write(_PROCESS_KEY)
+        os.link(draft.name, path)  # of several processes that start at once, one wins and none reads half a key

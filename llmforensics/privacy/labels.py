@@ -13,12 +13,8 @@ def label(value: object) -> str | None:
     return str(value) if _LABEL.fullmatch(str(value)) else HIDDEN
 
 
-def key_list(document: object) -> str:
-    """Describe a JSON value by its top-level keys."""
-    if not isinstance(document, dict):
-        return "a JSON array" if isinstance(document, list) else "a bare JSON value"
-    keys = [label(key) or '""' for key in list(document)[:12]]
-    return f"an object with the keys {', '.join(keys)}" if keys else "an empty object"
+def top_keys(document: object) -> tuple[str, ...]:
+    return tuple(label(key) or HIDDEN for key in list(document)[:12]) if isinstance(document, dict) else ()
 
 
 def printable(text: str) -> str:

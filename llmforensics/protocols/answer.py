@@ -10,17 +10,18 @@ from llmforensics.protocols.errors import ProviderError
 Mark = Literal["keep_alive", "tool", "usage", "finish", "done", "error", "broken"]
 
 
-class Flaw(Struct, frozen=True):
+class Flaw(Struct, frozen=True, omit_defaults=True):
     """A breach of framing or protocol, seen while reading. `detail` never quotes text."""
 
     code: str
     detail: str
     event: int | None = None
     span: tuple[int, int] | None = None
+    keys: tuple[str, ...] = ()  # they end the detail, and are apart from it so that masking can hide them
     harmless: bool = False  # a mild form of a fault that usually fails
 
 
-class Usage(Struct):
+class Usage(Struct, omit_defaults=True):
     input_tokens: int | None = None
     output_tokens: int | None = None  # reasoning included
     reasoning_tokens: int | None = None

@@ -32,7 +32,7 @@ _VAGUE_CODES: dict[ErrorKind, str] = {
 }
 
 
-class ProviderError(Struct, kw_only=True):
+class ProviderError(Struct, kw_only=True, omit_defaults=True):
     message: str | None = None  # prose, which may quote the prompt; the facts drop it
     type: str | None = None
     code: str | None = None
@@ -73,9 +73,9 @@ def _build(fields: dict[str, Any], message: object, shape: Literal["object", "st
         param=label(fields.get("param")),
         shape=shape,
     )
-    codes = [error.type, error.code, dig(fields, "details", "error_code"), *(item.get("reason") for item in details)]
-    codes += [violation.get("quotaId") for item in details for violation in objects(item.get("violations"))]
-    codes = [code.lower() for code in codes if isinstance(code, str)]
+    named = [error.type, error.code, dig(fields, "details", "error_code"), *(item.get("reason") for item in details)]
+    named += [violation.get("quotaId") for item in details for violation in objects(item.get("violations"))]
+    codes = [code.lower() for code in named if isinstance(code, str)]
     prose = [(error.message or "").lower()]
     error.kind = _match(_TELLING_CODES, codes) or _match(_MESSAGES, prose) or _match(_VAGUE_CODES, codes)
     for item in details:

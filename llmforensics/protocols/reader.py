@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from llmforensics.privacy.labels import key_list
+from llmforensics.privacy.labels import top_keys
 from llmforensics.protocols.adapter import Adapter
 from llmforensics.protocols.answer import Answer
 from llmforensics.protocols.errors import read_error
@@ -27,7 +27,7 @@ class _Reader:
     def __init__(self, events: Events, protocol: type[Adapter] | None, answer: Answer, *, failed: bool) -> None:
         self.events, self.answer, self.failed = events, answer, failed
         self.adapter = protocol(answer) if protocol else None
-        self.foreign: tuple[int, str] | None = None  # the first document that has no place in the protocol
+        self.foreign: tuple[int, tuple[str, ...]] | None = None  # the first document that has no place in the protocol
         self.done = False
 
     def read_events(self) -> None:
@@ -45,7 +45,8 @@ class _Reader:
                 self._inspect(event, next(iter(scan_documents(payload).documents), None))
         answer.recognised = answer.recognised or bool(answer.choices or answer.usage or answer.blocked)
         if self.foreign and not answer.recognised and not answer.error:
-            answer.flaw("unknown_shape", f"it is {self.foreign[1]}", self.foreign[0])
+            event, keys = self.foreign
+            answer.flaw("unknown_shape", "its top-level keys are" if keys else "it has no keys", event, keys=keys)
         self._check_framing()
 
     def read_strays(self, body: bytes) -> None:
@@ -99,7 +100,7 @@ class _Reader:
         if error and (error.shape != "flat" or not extension):
             self.answer.fail(event, error)
         elif self.foreign is None:
-            self.foreign = (event, key_list(document))
+            self.foreign = (event, top_keys(document))
 
     def _after_done(self, event: int, document: Any) -> None:
         if document is not DONE:

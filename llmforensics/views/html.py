@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from llmforensics.checks.catalogue import CAPTURE_COMMAND, CODES, Layer
 from llmforensics.checks.chain import Step
 from llmforensics.diagnosis import Diagnosis
-from llmforensics.views.wording import STATE_WORDS, about, advice, quotes, verdict_words
 from llmforensics.views.terminal import OVERVIEW_ROWS, TABLE_COLUMNS, overview_footer, table_row
+from llmforensics.views.wording import STATE_WORDS, about, advice, quotes, verdict_words
 
 if TYPE_CHECKING:
     from llmforensics.calls import Calls
@@ -82,7 +82,8 @@ def _colour(state: str) -> str:
 
 def _box(state: str, markup: str) -> str:
     colour = _colour(state)
-    return f'<div style="border-left:5px solid {colour};background:{colour}1f;padding:8px 12px;margin:4px 0">{markup}</div>'
+    style = f"border-left:5px solid {colour};background:{colour}1f;padding:8px 12px;margin:4px 0"
+    return f'<div style="{style}">{markup}</div>'
 
 
 def _badge(state: str, words: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from llmforensics.checks.catalogue import CAPTURE_COMMAND, CODES, RETRY_ADVICE, Code
-from llmforensics.checks.finding import count
+from llmforensics.checks.finding import count, seconds
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.privacy.labels import printable
 from llmforensics.views.wording import STATE_WORDS, about, advice, quotes, verdict_words
@@ -27,6 +27,21 @@ def diagnosis_text(d: Diagnosis, *, number: int | None = None, width: int = 100,
     return "\n".join([*lines, "", *(_wrap(f"{name:<15}", text, width) for name, text in notes)])
 
 
+def verdict_line(d: Diagnosis) -> str:
+    """One line for a call as it ends."""
+    trace, total = d.trace, d.timeline.phases["total"]
+    cells = (
+        trace.started and f"{trace.started:%H:%M:%S}Z",
+        f"{d.verdict:<7}",
+        trace.status or "---",
+        trace.address.path,
+        total and seconds(total),
+        trace.trace_id,
+        d.cause and f"{d.cause.code}: {d.summary}",
+    )
+    return printable("  ".join(str(cell) for cell in cells if cell))
+
+
 def checklist_text(answers: Iterable["ChecklistAnswer"], width: int) -> str:
     return "\n".join(
         f"{a.number:>2}. {a.question}\n"
@@ -44,12 +59,12 @@ def table_row(number: int, d: Diagnosis) -> tuple[str, ...]:
 def calls_table(rows: Sequence[tuple[str, ...]]) -> str:
     verdicts = Counter(row[1] for row in rows)
     totals = ", ".join(f"{verdicts[name]} {name}" for name in ("failed", "unknown", "warning", "ok") if verdicts[name])
-    return f"{_columns([TABLE_COLUMNS, *rows])}\n\n{count(len(rows), 'call')}: {totals}."
+    return f"{columns([TABLE_COLUMNS, *rows])}\n\n{count(len(rows), 'call')}: {totals}."
 
 
 def calls_overview(calls: "Calls") -> str:
     rows = [table_row(number, d) for number, d in enumerate(calls[:OVERVIEW_ROWS].diagnoses())]
-    return "\n".join([_columns([TABLE_COLUMNS, *rows]), overview_footer(calls)])
+    return "\n".join([columns([TABLE_COLUMNS, *rows]), overview_footer(calls)])
 
 
 def overview_footer(calls: "Calls") -> str:
@@ -70,10 +85,10 @@ def code_text(row: Code, width: int = 100) -> str:
 
 
 def code_list() -> str:
-    return _columns([(row.layer, row.code, row.severity, row.summary) for row in CODES.values()])
+    return columns([(row.layer, row.code, row.severity, row.summary) for row in CODES.values()])
 
 
-def _columns(rows: Sequence[Sequence[str]]) -> str:
+def columns(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

@@ -26,6 +26,8 @@ def about(d: Diagnosis, number: int | None = None) -> str:
         trace.source,
         number is not None and f"call {number}",
         trace.request_id and f"request id {trace.request_id}",
+        trace.labels.hop and f"hop {trace.labels.hop}",
+        trace.labels.attempt and f"retry {trace.labels.attempt}",
     )
     return printable(", ".join(part for part in parts if isinstance(part, str)))
 
@@ -40,7 +42,7 @@ def advice(d: Diagnosis, quoted: Iterable[tuple[str, str]]) -> list[tuple[str, s
         ("Symptoms", ", ".join(dict.fromkeys(symptom.code for symptom in d.chain.symptoms))),
         *quoted,
         *(("Note", note) for note in d.trace.notes),
-        ("Owner", d.cause and d.cause.owner),
+        ("Owner", d.cause.owner if d.cause else None),
         ("Next", d.action),
         ("Retry", d.retry_advice),
         ("Not known", d.capture_advice),
@@ -50,11 +52,12 @@ def advice(d: Diagnosis, quoted: Iterable[tuple[str, str]]) -> list[tuple[str, s
 
 def quotes(d: Diagnosis, *, show_error: bool = False) -> Iterator[tuple[str, str]]:
     """Labelled quotations. Without `show_text` there are none, but for the provider's message if `show_error`."""
-    error = d.content.answer.error
-    if error and error.message and (show_error or d.show_text):
-        yield "Provider says", _shorten(error.message)
+    if d.facts.error and (show_error or d.show_text) and (message := d.error_message()):
+        yield "Provider says", _shorten(message)
     if not d.show_text:
         return
+    if d.trace.content != "full":
+        yield "Note", f"This trace was written without its text (content: {d.trace.content})."
     if d.cause and d.cause.start is not None and d.cause.end is not None and d.content.body:
         start, end = d.cause.start, d.cause.end
         if end - start < 8:

@@ -10,7 +10,7 @@ from llmforensics.trace import Trace
 from llmforensics.wire.compression import Problem, decompress, looks_like_text, sniff
 
 
-class BodyFacts(Struct, kw_only=True):
+class BodyFacts(Struct, kw_only=True, omit_defaults=True):
     """What is known of a body without its text. Offsets here and later count decoded bytes."""
 
     wire_size: int
@@ -19,6 +19,7 @@ class BodyFacts(Struct, kw_only=True):
     codings: tuple[str, ...] = ()  # the compression that was undone
     # undeclared: compressed, and no header says so. not_applied: a header says so, and it is not.
     coding_problem: Problem | Literal["undeclared", "not_applied"] | None = None
+    bytes_examined: bool = True  # false if only their number was logged
     blank: bool = False
     ascii: bool = True
     invalid_utf8: tuple[int, int] | None = None  # the first bad byte range
@@ -36,12 +37,11 @@ def decode_body(trace: Trace) -> tuple[bytes, BodyFacts]:
     declared = declared_codings(trace) if data else []
     for coding in reversed(declared):
         data = _undo_declared(data, coding, facts, raw=trace.body_form == "raw")
-    if facts.coding_problem in (None, "corrupt") and (found := sniff(data)):
-        already_failed = facts.coding_problem == "corrupt" and found in declared
-        if not already_failed:
-            data = _undo(data, found, facts)
-            if facts.coding_problem != "over_limit" and (declared or trace.lacks_header("content-encoding")):
-                facts.coding_problem = "undeclared"
+    found = sniff(data) if facts.coding_problem in (None, "corrupt") else None
+    if found and not (facts.coding_problem and found in declared):  # that one has failed already
+        data = _undo(data, found, facts)
+        if facts.coding_problem != "over_limit" and (declared or trace.lacks_header("content-encoding")):
+            facts.coding_problem = "undeclared"
     facts.size = len(data)
     facts.blank = not data or data.isspace()
     facts.ascii = data.isascii()

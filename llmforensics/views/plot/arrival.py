@@ -81,7 +81,7 @@ def _ending(d: Diagnosis) -> tuple[str, bool]:
     how = d.trace.ending.how if d.trace.ending else None
     if how is None:
         return "capture ends", False
-    if how != "complete":
+    if how != "complete" and not (how == "closed" and "body_truncated" not in d.codes):
         return f"cut: {how.replace('_', ' ')}", True
     if d.facts.error:
         return "closed after an error", True

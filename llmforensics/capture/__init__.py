@@ -1,0 +1,1 @@
+"""Recording live calls: inside a Python client, or through a proxy."""

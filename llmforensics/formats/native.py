@@ -1,0 +1,61 @@
+"""The native trace file: JSON Lines, one exchange a line."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from llmforensics.formats.common import CaptureError
+from llmforensics.protocols.lookup import dig
+from llmforensics.trace import Trace
+from llmforensics.tracefile.convert import to_trace
+from llmforensics.tracefile.record import VERSION, Record
+from llmforensics.wire.documents import JSON_ERRORS, parse_json, scan_documents
+
+_VERSION_FIELD = re.compile(rb'"llmforensics"\s*:\s*\d')
+_DECODER = msgspec.json.Decoder(Record)
+
+
+def recognises(data: bytes) -> bool:
+    # A logger may write the fields in any order, and a copy may begin in the middle of a line.
+    second_line = data.find(b"\n", len(data) - len(data.lstrip())) + 1
+    end = data.find(b"\n", second_line) if second_line else -1
+    return bool(_VERSION_FIELD.search(data, 0, end if end != -1 else len(data)))
+
+
+def read(data: bytes) -> Iterator[Trace | CaptureError]:
+    if re.match(rb"\s*\{\s*\n", data):  # indented, as jq prints it
+        scan = scan_documents(data)
+        yield from (from_fields(fields, f"record {number}") for number, fields in enumerate(scan.documents, 1))
+        if scan.error_at is not None:
+            yield CaptureError(f"record {len(scan.documents) + 1} is cut short or damaged")
+        return
+    lines = data.rstrip().split(b"\n")
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            yield _from_line(line, f"line {number}", last=number == len(lines))
+
+
+def from_fields(fields: Any, place: str) -> Trace | CaptureError:
+    version = dig(fields, "llmforensics")
+    if isinstance(version, int) and version > VERSION:
+        return CaptureError(
+            f"{place} has format version {version}, and this release reads up to {VERSION}; upgrade llmforensics"
+        )
+    try:
+        return to_trace(msgspec.convert(fields, Record))
+    except (*JSON_ERRORS, OverflowError) as error:
+        return CaptureError(f"{place} is not a valid trace: {str(error)[:200]}")
+
+
+def _from_line(line: bytes, place: str, *, last: bool) -> Trace | CaptureError:
+    try:
+        return to_trace(_DECODER.decode(line))
+    except (*JSON_ERRORS, OverflowError):
+        pass  # the slower way below names the cause
+    try:
+        return from_fields(parse_json(line), place)
+    except JSON_ERRORS:
+        cause = "is torn, as when its writer was killed" if last else "is not JSON"
+        return CaptureError(f"{place} {cause}; it was skipped")

@@ -1,0 +1,1 @@
+"""A trace as HTTP again: through a transport, or from a server."""

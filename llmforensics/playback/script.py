@@ -1,0 +1,95 @@
+"""What to send and when, to play a trace back. The transport and the server both follow it."""
+
+from collections.abc import Callable, Iterable
+from itertools import accumulate, chain, pairwise, repeat
+from typing import Literal
+
+from msgspec import Struct
+
+from llmforensics.diagnosis import diagnose
+from llmforensics.formats.common import CaptureError
+from llmforensics.trace import Trace
+from llmforensics.wire.body import decode_body
+
+Finale = Literal["end", "close", "reset", "refuse", "hang"]
+_FINALES: dict[str, Finale] = {
+    **dict.fromkeys(("pool", "dns", "connect", "tls"), "refuse"),
+    **dict.fromkeys(("timeout", "idle_timeout", "cancel"), "hang"),  # the client gave up on a server that went on
+    **dict.fromkeys(("reset", "send", "error"), "reset"),
+    "early_close": "close",
+}
+_OWN_HEADERS = ("connection", "keep-alive", "transfer-encoding", "content-length")
+
+
+class Script(Struct, frozen=True):
+    status: int | None
+    headers: list[tuple[bytes, bytes]]
+    headers_at: float
+    chunks: list[tuple[float, bytes]]
+    finale: Finale
+    finale_at: float
+
+
+# Takes a request's URL and body.
+Director = Callable[[str, bytes], Script]
+
+
+def make_director(what: str | Trace | Iterable[Trace], speed: float, seed: int = 0) -> Director:
+    """Traces are played in order, and the last one repeats. A scenario answers in the protocol that is asked for."""
+    if not speed >= 0:
+        raise ValueError(f"speed must be above 0, or 0 for no waiting at all, not {speed}")
+    if isinstance(what, str):
+        from llmforensics.scenarios.catalogue import find_scenarios, scenario_for_request
+
+        find_scenarios(what)
+        return lambda url, body: write_script(scenario_for_request(what, url, body, seed), speed)
+    scripts = [write_script(trace, speed) for trace in ([what] if isinstance(what, Trace) else what)]
+    if not scripts:
+        raise CaptureError("there is no call to replay")
+    queue = chain(scripts, repeat(scripts[-1]))
+    return lambda url, body: next(queue)
+
+
+def write_script(trace: Trace, speed: float) -> Script:
+    d = diagnose(trace)
+    if trace.body is None and d.facts.body is not None:
+        raise CaptureError(f"{trace.source}: it was written with content none, so it has no bytes to replay")
+    if "body_not_captured" in d.codes and not trace.partial:
+        raise CaptureError(f"{trace.source}: the capture does not hold the body, so it has no bytes to replay")
+    finale = _FINALES.get(trace.ending.how, "end") if trace.ending else "end"
+    if finale == "end" and (trace.partial or "body_truncated" in d.codes):
+        finale = "hang" if trace.partial or d.case.client_closed else "close"
+    scale, body, phases = 1 / speed if speed else 0.0, trace.body or b"", trace.phases
+    sizes = trace.chunk_sizes or [len(body)]
+    times = trace.chunk_times or [phases.total or 0.0] * len(sizes)
+    spans = pairwise(accumulate(sizes, initial=0))
+    return Script(
+        status=trace.status or (None if trace.body is None else 200),
+        headers=_headers(trace, d.facts.events.framing, cut=finale == "close"),
+        headers_at=(phases.headers or 0) * scale,
+        chunks=[
+            (time * scale, body[start:end]) for time, (start, end) in zip(times, spans, strict=True) if end > start
+        ],
+        finale=finale,
+        finale_at=(phases.total or 0) * scale,
+    )
+
+
+def _headers(trace: Trace, framing: str, *, cut: bool) -> list[tuple[bytes, bytes]]:
+    """The stored headers, made true of the bytes that will be sent."""
+    headers = [(name, value) for name, value in trace.headers or () if value and name not in _OWN_HEADERS]
+    body, as_on_wire = trace.body or b"", trace.body_form == "raw" and trace.content == "full"
+    if not as_on_wire and not decode_body(trace)[1].codings:
+        headers = [(name, value) for name, value in headers if name != "content-encoding"]
+    if not trace.header("content-type") and not trace.lacks_header("content-type"):
+        guesses = {
+            "sse": "text/event-stream",
+            "ndjson": "application/x-ndjson",
+            "html": "text/html",
+            "text": "text/plain",
+        }
+        headers.append(("content-type", guesses.get(framing, "application/json")))
+    length = trace.content_length
+    if length is not None and (length > len(body) if cut else length == len(body)):
+        headers.append(("content-length", str(length)))
+    return [(name.encode(), value.encode()) for name, value in headers]

@@ -1,0 +1,56 @@
+"""A stored trace's lists refer to one another, and checks trust those references."""
+
+from itertools import pairwise
+
+from llmforensics.checks.catalogue import CODES
+from llmforensics.facts.model import Facts
+from llmforensics.trace import Trace
+
+
+def inconsistency(trace: Trace) -> str | None:
+    """What does not add up, if anything."""
+    sizes, times = trace.chunk_sizes, trace.chunk_times
+    for name, column in (("chunk_times", times), ("wire_sizes", trace.wire_sizes)):
+        if column is not None and (sizes is None or len(column) != len(sizes)):
+            return f"{name} and chunk_sizes differ in length"
+    if any(earlier > later for earlier, later in pairwise(times or ())):
+        return "its times go backwards"
+    if any(chunk >= len(times or ()) for chunk, _ in trace.reader_pauses):
+        return "reader_pauses names a chunk that is not there"
+    if any(
+        time is not None and not 0 <= time <= 1e9
+        for time in map(trace.phases.__getattribute__, trace.phases.__struct_fields__)
+    ):
+        return "a phase is not a time in seconds"
+    if sizes is not None and trace.body is not None and sum(sizes) != len(trace.body):
+        return "chunk_sizes do not add up to the body's size"
+    if sizes and trace.body is None and trace.facts is None:
+        return "it has chunks, but neither a body nor events"
+    if trace.digest and trace.digest.chunks and len(trace.digest.chunks) != len(sizes or ()):
+        return "the chunk hashes and chunk_sizes differ in length"
+    return _in_facts(trace.facts, trace) if trace.facts else None
+
+
+def _in_facts(facts: Facts, trace: Trace) -> str | None:
+    events, size = facts.events, facts.body.size if facts.body else 0
+    columns = (events.starts, events.text_chars, events.reasoning_chars, events.tool_chars)
+    if any(len(column) != len(events) for column in columns):
+        return "the columns of its event list differ in length"
+    offsets = [*events.starts, *events.ends, *(offset for span in events.comments for offset in span)]
+    if offsets and not 0 <= min(offsets) <= max(offsets) <= size <= 2**50:
+        return "an event lies outside the body"
+    sizes = facts.body.chunk_sizes if facts.body else None
+    if len(sizes or ()) != len(trace.chunk_sizes or ()) or (sizes and sum(sizes) != size):
+        return "its chunks do not add up to its events"
+    cited = [flaw.event for flaw in facts.flaws] + [
+        facts.error.event if facts.error else None,
+        facts.blocked.event if facts.blocked else None,
+    ]
+    for choice in facts.choices:
+        cited += [tool.event for tool in choice.tools] + [finish.event for finish in choice.finishes]
+    cited += [*events.marks, 0 if facts.recognised or facts.choices or facts.model else None]
+    if any(event is not None and not 0 <= event < len(events) for event in cited):
+        return "it cites an event that is not there"
+    if any(flaw.code not in CODES for flaw in facts.flaws):
+        return "it has a finding code that this release does not know"
+    return None

@@ -1,0 +1,86 @@
+"""One line of a trace file. docs/trace-format.md describes it, and docs/trace.schema.json is made from it.
+
+Files outlive releases: a field may be added with a default, and any other change needs a new VERSION.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from llmforensics.facts.digest import Digest
+from llmforensics.facts.model import Facts
+from llmforensics.trace import BodyForm, ContentLevel, How, Phases
+
+VERSION = 1
+
+Size = Annotated[int, Meta(ge=0, le=2**40)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+HeaderList = list[tuple[str, str | None]] | dict[str, str | int | None]
+
+
+class LoggedEvent(Struct, omit_defaults=True):
+    """An event as a team's own logger saw it."""
+
+    kind: Literal["text", "reasoning", "tool", "finish", "usage", "done", "error", "keep_alive", "broken", "other"]
+    size: Annotated[int, Meta(ge=1, le=2**40)]
+    time: Seconds | None = None
+    chars: Size | None = None
+
+
+class Record(Struct, kw_only=True, omit_defaults=True):
+    """One HTTP exchange of an LLM call."""
+
+    llmforensics: Annotated[int, Meta(ge=1, le=VERSION)]
+    trace_id: str | None = None
+    call_id: str | None = None
+    attempt: Size = 0
+    started: datetime | None = None
+    hop: str | None = None
+    entry_point: str | None = None
+    tags: dict[str, str] = {}
+    client: str | None = None
+    toolkit: str | None = None
+    origin: str | None = None
+    sample_rate: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    content: ContentLevel | None = None
+
+    base_url: str | None = None
+    method: str | None = None
+    url: str | None = None
+    request_headers: HeaderList | None = None
+    model: str | None = None
+    stream: bool | None = None
+    max_tokens: Size | None = None
+
+    status: Annotated[int, Meta(ge=1, le=999)] | None = None
+    headers: HeaderList | None = None
+    request_id: str | None = None
+    phases: Phases = Phases()
+    ending: How | None = None
+    ended_by: Literal["client", "server"] | None = None
+    ending_code: str | None = None
+    partial: str | None = None
+    notes: tuple[str, ...] = ()
+    redirect: Literal["followed", "followed_without_body"] | None = None
+    llm_call: bool = True
+
+    chunk_sizes: list[Size] | None = None
+    wire_sizes: list[Size] | None = None
+    chunk_times: list[Seconds] | None = None
+    reader_pauses: list[tuple[Size, Seconds]] = []
+
+    # For loggers that keep no body. This toolkit writes `facts` instead.
+    events: list[LoggedEvent] | None = None
+    finish_reason: str | int | None = None
+    error: dict[str, Any] | None = None
+    input_tokens: Size | None = None
+    output_tokens: Size | None = None
+
+    facts: Facts | None = None
+    digest: Digest | None = None
+    body_form: BodyForm = "raw"
+    request_body: str | None = None
+    request_body_base64: bytes | None = None
+    body: str | None = None
+    body_base64: bytes | None = None

@@ -1,0 +1,163 @@
+import re
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import trustme
+from msgspec.structs import replace
+
+import llmforensics as lf
+from llmforensics.capture.proxy import start_proxy
+from tests.capture import sdks
+from tests.servers import nginx, raw_server
+from tests.support import run, wait_for
+
+PATH = "/v1/chat/completions"
+REQUEST = {"model": "demo-1", "messages": [], "stream": True}
+HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """The server's certificate with its key, and the authority that signed it."""
+    authority = trustme.CA()
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    return tmp_path / "server.pem", str(tmp_path / "ca.pem")
+
+
+def finished(folder):
+    return wait_for(lambda: list(folder.glob("calls-*")) and [trace for trace in lf.load(folder) if trace.ending])
+
+
+@pytest.mark.parametrize(
+    "name", ["healthy", "gzip", "not_streamed", "rate_limited", "body_truncated", "connection_reset", "no_response"]
+)
+def test_bytes_and_ending_pass_through(name, tmp_path):
+    original = lf.scenario(name)
+    with (
+        lf.serve(original, speed=20) as upstream,
+        start_proxy(upstream.url, lf.Recorder(tmp_path / "proxy", content="full")) as proxy,
+    ):
+        http = lf.record(httpx.Client(), tmp_path / "client", content="full", send_trace_id=True)
+        try:
+            http.post(proxy.url + PATH, content=original.request_body)
+        except httpx.TransportError:
+            assert original.ending.how != "complete"
+        (at_proxy,), (at_client,) = finished(tmp_path / "proxy"), finished(tmp_path / "client")
+    for trace in (at_proxy, at_client):
+        assert (trace.status, trace.body, trace.ending.how) == (original.status, original.body, original.ending.how)
+    assert at_proxy.trace_id == at_client.trace_id
+
+
+def test_a_chunk_is_passed_on_before_the_next_exists_and_a_cancel_goes_up(tmp_path):
+    requests, cancelled = [], threading.Event()
+
+    def answer(connection, request):
+        requests.append(request)
+        connection.sendall(HEAD + b"5\r\n: a\n\n\r\n")
+        if connection.recv(1) == b"":
+            cancelled.set()
+
+    with raw_server(answer) as upstream, start_proxy(upstream + "/base/", lf.Recorder(tmp_path)) as proxy:
+        request = httpx.Request(
+            "POST", proxy.url + PATH + "?key=a%20b", json=REQUEST, headers={"Authorization": "Bearer k"}
+        )
+        response = httpx.Client().send(request, stream=True)
+        assert next(response.iter_raw()) == b": a\n\n"
+        response.close()
+        assert cancelled.wait(10)
+        assert finished(tmp_path)[0].ending.by == "client"
+    assert requests[0].startswith(
+        b"POST /base/v1/chat/completions?key=a%20b HTTP/1.1\r\nHost: " + upstream[7:].encode()
+    )
+    assert b"Authorization: Bearer k" in requests[0] and b"accept-encoding" not in requests[0].lower()
+
+
+def test_it_forwards_only_to_its_upstream(tmp_path):
+    strays = []
+    with (
+        raw_server(lambda _, request: strays.append(request)) as other,
+        lf.serve("healthy", speed=0) as upstream,
+        start_proxy(upstream.url, lf.Recorder(tmp_path)) as proxy,
+    ):
+        assert httpx.post(other + PATH, json=REQUEST, proxy=proxy.url).status_code == 400
+        assert (
+            httpx.post(proxy.url + "//" + other[7:] + PATH, json=REQUEST, headers={"Host": other[7:]}).status_code
+            == 200
+        )
+    assert strays == []
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_it_verifies_tls(trusted, certificate, tmp_path):
+    with lf.serve("healthy", speed=0) as server, nginx(server.url, certificate=certificate[0]) as upstream:
+        with start_proxy(upstream, lf.Recorder(tmp_path / "t"), ca_file=certificate[1] if trusted else None) as proxy:
+            status = httpx.post(proxy.url + PATH, json=REQUEST).status_code
+        (trace,) = finished(tmp_path / "t")
+    assert (status, trace.ending.how, trace.phases.tls is not None) == (
+        (200, "complete", True) if trusted else (502, "tls", False)
+    )
+
+
+def test_the_commands_serve_record_and_print_a_verdict_a_call(tmp_path):
+    def start(*arguments):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "llmforensics", *arguments],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        stack.callback(process.kill)
+        return process, re.search(r"Listening on (http://127\.0\.0\.1:\d+)", process.stderr.readline())[1]
+
+    with ExitStack() as stack:
+        _, upstream = start("serve", "finish_length", "--speed", "0")
+        proxy, url = start("record", "--upstream", upstream, "--out", tmp_path, "--hop", "gateway")
+        assert sdks.messages(url, lambda client: client).startswith("A ship")
+        line = proxy.stdout.readline()
+        proxy.terminate()
+        assert proxy.communicate(timeout=20) == ("", "")
+    assert "failed" in line and "finish_length" in line and "ship" not in line
+    assert [trace.labels.hop for trace in lf.load(tmp_path)] == ["gateway"]
+
+
+def test_a_bad_upstream_or_a_taken_port_gets_one_line(tmp_path):
+    status, _, err = run("record", "--upstream", "localhost:9", "--out", tmp_path)
+    assert (status, err.count("\n"), "http://" in err) == (2, 1, True)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        status, _, err = run("serve", "healthy", "--port", taken.getsockname()[1])
+    assert (status, err.count("\n"), "in use" in err) == (2, 1, True)
+
+
+def test_through_real_nginx_only_the_settings_that_buffer_show_buffered(certificate, tmp_path):
+    healthy = lf.scenario("reasoning")
+    hinted = replace(healthy, headers=(*healthy.headers, ("x-accel-buffering", "no")))
+    cases = {
+        "buffering off": (healthy, "proxy_buffering off;", None, []),
+        "upstream says no": (hinted, "", None, []),
+        "HTTP/1.1 to the upstream": (healthy, "proxy_http_version 1.1;", None, []),
+        "defaults": (healthy, "", None, ["buffered"]),
+        "large buffers": (healthy, "proxy_buffer_size 128k; proxy_buffers 4 128k;", None, ["buffered"]),
+        "gzip": (healthy, "proxy_http_version 1.1; gzip on; gzip_types text/event-stream;", None, ["buffered"]),
+        "TLS": (healthy, "proxy_http_version 1.1;", certificate[0], ["buffered"]),
+    }
+
+    def record(name):
+        trace, settings, server_certificate, _ = cases[name]
+        folder = tmp_path / name.replace("/", "")
+        with lf.serve(trace, speed=0.6) as server, nginx(server.url, settings, certificate=server_certificate) as url:
+            http = httpx.Client(verify=ssl.create_default_context(cafile=certificate[1]), timeout=30)
+            lf.record(http, folder).post(url + PATH, json=REQUEST)
+        return lf.diagnose(lf.load(folder)).codes
+
+    with ThreadPoolExecutor(len(cases)) as threads:
+        assert dict(zip(cases, threads.map(record, cases), strict=True)) == {
+            name: case[3] for name, case in cases.items()
+        }

@@ -1,0 +1,111 @@
+import io
+import json
+
+import jsonschema
+import pandas as pd
+import pytest
+
+import llmforensics as lf
+from tests.support import CHAT_URL, ROOT, SAMPLES, chat_stream, look
+
+VERSION_1 = ROOT / "tests" / "data" / "version-1.jsonl"
+EVENTS = [
+    {"kind": "text", "size": 180, "time": 0.4},
+    {"kind": "finish", "size": 150, "time": 0.5},
+    {"kind": "done", "size": 14, "time": 0.5},
+]
+LOGGED = {
+    "llmforensics": 1,
+    "url": CHAT_URL,
+    "status": 200,
+    "events": EVENTS,
+    "finish_reason": "stop",
+    "ending": "complete",
+}
+
+
+def line(record):
+    return json.dumps(record).encode() + b"\n"
+
+
+def test_a_version_1_file_opens_for_good():
+    """Never regenerate this file. Each line's tag holds what it showed when it was written."""
+    calls = lf.load(VERSION_1)
+    assert {trace.content for trace in calls} == {"none", "masked", "errors", "full"}
+    for trace in calls:
+        d = lf.diagnose(trace)
+        assert f"{d.verdict} {' '.join(d.codes)} {len(d.events)} {len(d.chunks)}" == trace.labels.tags["expected"]
+
+
+def test_what_is_written_fits_the_published_schema():
+    validator = jsonschema.Draft202012Validator(json.loads((ROOT / "docs" / "trace.schema.json").read_bytes()))
+    for path in (VERSION_1, *SAMPLES.glob("*.jsonl")):
+        for text in path.read_bytes().splitlines():
+            validator.validate(json.loads(text))
+    assert validator.is_valid(LOGGED) and not validator.is_valid(LOGGED | {"status": "200"})
+
+
+def test_a_full_copy_is_the_same_trace(tmp_path):
+    original = lf.scenario("gzip+tool_call")
+    lf.save(original, tmp_path / "t.jsonl", content="full")
+    (copy,) = lf.load(tmp_path / "t.jsonl")
+    same = set(original.__struct_fields__) - {"source", "digest", "reader_pauses"}
+    assert {name: getattr(copy, name) for name in same} == {name: getattr(original, name) for name in same}
+    assert [(message.role, message.chars) for message in copy.digest.messages] == [("user", 19)]
+
+
+def test_a_newer_version_is_refused():
+    with pytest.raises(lf.CaptureError, match="format version 2.*upgrade"):
+        lf.load(line({"llmforensics": 2, "status": {"code": 200}}))
+
+
+def test_a_torn_last_line_is_reported_and_skipped():
+    with pytest.warns(lf.CaptureWarning, match="line 2 is torn"):
+        assert len(lf.load(line(LOGGED) + line(LOGGED)[:50])) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "codes"),
+    [
+        ({}, []),
+        ({"finish_reason": "length"}, ["finish_length"]),
+        ({"events": EVENTS[1:]}, ["output_empty"]),
+        ({"events": EVENTS[:1], "finish_reason": None, "stream": True}, ["finish_missing"]),
+        ({"events": EVENTS[:1], "finish_reason": None, "stream": True, "ending": "reset"}, ["body_truncated"]),
+        ({"events": [EVENTS[0], {"kind": "error", "size": 90, "time": 1}], "finish_reason": None}, ["error_in_body"]),
+        ({"events": [EVENTS[0] | {"time": 3}] * 30 + [event | {"time": 3} for event in EVENTS]}, ["buffered"]),
+        ({"events": [], "finish_reason": None}, ["body_empty"]),
+        ({"events": None}, ["body_not_captured"]),
+        ({"events": None, "status": 429, "error": {"code": "insufficient_quota"}}, ["quota_exhausted"]),
+        ({"events": None, "status": None, "ending": "dns"}, ["no_response"]),
+        ({"events": None, "body": chat_stream("a", finish="length").decode()}, ["finish_length"]),
+        ({"headers": {"X-Request-Id": "r1"}}, []),
+    ],
+)
+def test_a_loggers_own_record_from_a_file_or_a_frame(change, codes):
+    record = LOGGED | change
+    frame = pd.DataFrame([record, LOGGED]).drop(columns="llmforensics")
+    through_csv = pd.read_csv(
+        io.StringIO(frame.map(lambda cell: json.dumps(cell) if isinstance(cell, list | dict) else cell).to_csv())
+    )
+    assert [look(lf.load(source)[0]).codes for source in (line(record), frame, through_csv)] == [codes] * 3
+
+
+def test_what_a_logger_leaves_out_is_not_passed():
+    d = look(lf.load(line(LOGGED))[0])
+    assert [step.layer for step in d.chain.steps if step.state == "not_captured"] == ["media_type", "content"]
+    assert d.checklist["state"][6] == "not_captured"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"status": "ok"}, r"\$.status"),
+        ({"chunk_sizes": [1], "chunk_times": [1, 2]}, "differ in length"),
+        ({"chunk_sizes": [5], "chunk_times": [1]}, "do not add up"),
+        ({"events": [EVENTS[1], EVENTS[0]]}, "backwards"),
+    ],
+)
+def test_a_record_that_does_not_add_up_says_where(change, cause):
+    with pytest.raises(lf.CaptureError, match=f"line 1 is not a valid trace: .*{cause}"):
+        lf.load(line(LOGGED | change))

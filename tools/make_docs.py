@@ -1,0 +1,76 @@
+"""Rewrites the reference pages that are made from tables in the code: python -m tools.make_docs"""
+
+import json
+from itertools import groupby
+from pathlib import Path
+
+import msgspec
+
+from llmforensics.analysis.columns import FRAMES
+from llmforensics.checks.catalogue import CAPTURE_COMMAND, CODES
+from llmforensics.scenarios.build import PROTOCOLS
+from llmforensics.scenarios.catalogue import SCENARIOS
+from llmforensics.tracefile.record import Record
+
+DOCS = Path(__file__).parents[1] / "docs"
+NOTE = "<!-- Made by `python -m tools.make_docs`; change the table in the code. -->"
+
+
+def table(header, rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def findings():
+    yield "# Findings"
+    yield "`llmforensics explain CODE` prints these entries. A finding may give advice that fits its evidence better."
+    for layer, rows in groupby(CODES.values(), lambda row: row.layer):
+        yield f"## {layer}"
+        for row in rows:
+            yield f"### `{row.code}`"
+            yield f"{row.summary}. {row.explanation}"
+            yield f"Next: {row.action.replace(CAPTURE_COMMAND, f'`{CAPTURE_COMMAND}`')}"
+            yield f"Severity: {row.severity}. Owner: {row.owner}. Retry: `{row.retry}`."
+
+
+def frames():
+    yield "# Frames"
+    yield (
+        "`calls.frame()` has one row a call. The others are attributes of a diagnosis, such as `d.chunks`, and are made "
+        "on first use. The dtypes hold for empty frames too. A missing value means not captured, or not there. Times "
+        "are seconds since the call began, and offsets count bytes of the decoded body."
+    )
+    for name, columns in FRAMES.items():
+        yield f"## {name}"
+        yield table(("Column", "dtype", "Meaning"), [(f"`{column}`", *about) for column, about in columns.items()])
+
+
+def scenarios():
+    yield "# Scenarios"
+    yield (
+        "Each is a seeded healthy call with one change. `lf.scenario(name, protocol)` gives its trace, and "
+        "[`llmforensics serve NAME`](replay.md) serves it. Names joined with `+` compose, as in `gzip+finish_length`."
+    )
+    forms = {None: "both", True: "streamed", False: "plain"}
+    rows = [
+        (
+            f"`{row.name}`",
+            row.story,
+            row.verdict,
+            ", ".join(row.codes),
+            "all" if row.protocols == PROTOCOLS else ", ".join(row.protocols),
+            forms[row.stream],
+        )
+        for row in SCENARIOS.values()
+    ]
+    yield table(("Name", "What happens", "Verdict", "Findings", "Protocols", "Form"), rows)
+
+
+def pages():
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Record)}
+    made = {f"{page.__name__}.md": "\n\n".join([NOTE, *page()]) + "\n" for page in (findings, frames, scenarios)}
+    return made | {"trace.schema.json": json.dumps(schema, indent=1) + "\n"}
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        (DOCS / name).write_text(text, encoding="utf-8")
