@@ -48,17 +48,23 @@ def read_sources(
     finished: set[int] = set()
     for source in sources:
         for part in _read_source(source, name):
-            # A recorder that is killed between writing a call and removing its note of it leaves both.
-            finished.update(_identity(trace) for trace in part if trace.ending and trace.labels.trace_id)
-            traces = [trace for trace in part if trace.ending or _identity(trace) not in finished]
+            traces = _latest(part, finished)
             kept = [trace for trace in traces if trace.llm_call or keep_all]
             yield Calls(
                 kept, left_out=len(traces) - len(kept), problems=part.problems, skipped_files=part.skipped_files
             )
 
 
-def _identity(trace: Trace) -> int:
-    return hash((trace.labels.trace_id, trace.started))
+def _latest(part: Calls, finished: set[int]) -> list[Trace]:
+    """A recorder notes a call as it goes. Only its last note counts, and none once the call is written."""
+    keys = [hash((trace.labels.trace_id, trace.started)) if trace.format == "recorder" else None for trace in part]
+    finished.update(key for key, trace in zip(keys, part, strict=True) if key is not None and trace.ending)
+    last = dict(zip(keys, part, strict=True))
+    return [
+        trace
+        for key, trace in zip(keys, part, strict=True)
+        if key is None or trace.ending or (key not in finished and last[key] is trace)
+    ]
 
 
 def _read_source(source: "Source | pd.DataFrame", name: str) -> Iterator[Calls]:
@@ -104,12 +110,12 @@ def _read_folder(folder: str) -> Iterator[Calls]:
 
 
 def _read_file(path: str) -> Calls:
+    in_flight = Path(path).name.startswith("unfinished-")  # a running recorder's notes come and go
     try:
         data = Path(path).read_bytes()
     except OSError as error:
-        finished_meanwhile = isinstance(error, FileNotFoundError) and Path(path).name.startswith("unfinished-")
-        return Calls() if finished_meanwhile else _problem(path, _reason(error))
-    return _calls(read_capture(data, path))
+        return Calls() if in_flight and isinstance(error, FileNotFoundError) else _problem(path, _reason(error))
+    return _calls(read_capture(data, path)) if data or not in_flight else Calls()
 
 
 def _calls(read: tuple[list[Trace], list[CaptureError]]) -> Calls:

@@ -35,9 +35,9 @@ def findings():
 def frames():
     yield "# Frames"
     yield (
-        "`calls.frame()` has one row a call. The others are attributes of a diagnosis, such as `d.chunks`, and are made "
-        "on first use. The dtypes hold for empty frames too. A missing value means not captured, or not there. Times "
-        "are seconds since the call began, and offsets count bytes of the decoded body."
+        "`calls.frame()` has one row a call. The others are attributes of a diagnosis, such as `d.chunks`, and are "
+        "made on first use. The dtypes hold for empty frames too. A missing value means not captured, or not there. "
+        "Times are seconds since the call began, and offsets count bytes of the decoded body."
     )
     for name, columns in FRAMES.items():
         yield f"## {name}"

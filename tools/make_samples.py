@@ -28,6 +28,7 @@ FROM_CATALOGUE = {
     "json_wrapped": "gemini",
     "output_empty": "ollama",
 }
+INCIDENT = ("healthy", "tool_call", "keep_alives+event_across_chunks+reasoning_exhausted", "buffered")
 REAL = {
     "nginx-buffered.trace": "curl through nginx with its default settings, which hold the stream back.",
     "nginx-read-timeout.trace": "curl through nginx, which gives up on a stalled upstream after 2 s.",
@@ -37,7 +38,8 @@ REAL = {
 }
 HEADERS = {"Content-Type": "application/json", "X-Llmforensics-Sample": "synthetic"}
 TIMEOUT = "proxy_http_version 1.1; proxy_read_timeout 2s;"
-FETCH = "([headers, body]) => fetch('/v1/chat/completions', {method: 'POST', headers, body}).then(r => r.text()).catch(String)"
+FETCH = "([headers, body]) => fetch('/v1/chat/completions', {method: 'POST', headers, body})"
+FETCH += ".then(response => response.text()).catch(String)"
 
 
 def capture_with_curl(name, scenario, settings):
@@ -67,8 +69,11 @@ def main():
     stories = {}
     for name, protocol in FROM_CATALOGUE.items():
         lf.save(lf.scenario(name, protocol), SAMPLES / f"{name}.jsonl", content="full")
-        (SAMPLES / f"{name}.jsonl").chmod(0o644)
         stories[f"{name}.jsonl"] = SCENARIOS[name].story
+    lf.save((lf.scenario(name, seed=1) for name in INCIDENT), SAMPLES / "incident.jsonl", content="full")
+    stories["incident.jsonl"] = "Four calls, of which one came back blank. The first notebook opens it."
+    for path in SAMPLES.glob("*.jsonl"):
+        path.chmod(0o644)
     if "--real" in sys.argv:
         capture_with_curl("nginx-buffered.trace", "reasoning", "")
         capture_with_curl("nginx-read-timeout.trace", "idle_gap", TIMEOUT)
@@ -78,11 +83,12 @@ def main():
     lines = [
         "# Samples\n",
         "Their prompts and answers are synthetic, so the toolkit shows their text. The `.jsonl` files come from the",
-        "scenario catalogue; the others are real captures of it. `python -m tools.make_samples [--real]` rewrites them.\n",
+        "scenario catalogue; the others are real captures of it.",
+        "`python -m tools.make_samples [--real]` rewrites them.\n",
         "| File | Protocol | Verdict | Cause | What it shows |\n|---|---|---|---|---|",
     ]
     for name, story in (stories | REAL).items():
-        d = lf.diagnose(lf.load(SAMPLES / name))
+        d = lf.diagnose(lf.load(SAMPLES / name).pick())
         lines.append(f"| {name} | {d.protocol or ''} | {d.verdict} | {d.cause.code if d.cause else ''} | {story} |")
     (SAMPLES / "README.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from llmforensics.capture.recorder import Recorder
 from llmforensics.checks.timing import BURST_GAP
+from llmforensics.facts.derive import request_facts
 from llmforensics.formats.common import make_headers
 from llmforensics.privacy.labels import HIDDEN, label
 from llmforensics.protocols.routing import is_llm_call
@@ -85,6 +86,7 @@ class Exchange:
             base_url=base_url,
         )
         self.trace = replace(trace, labels=labels, request_headers=_headers(request.headers.raw))
+        self.asked = request_facts(trace)
         self._note_unfinished()
         self.began = perf_counter()
 
@@ -144,7 +146,9 @@ class Exchange:
 
     def _note_unfinished(self) -> None:
         partial = "the call is unfinished: it is still in flight, or its process was killed"
-        self.recorder.note_unfinished(self.name, replace(self.trace, phases=Phases(**self.phases), partial=partial))
+        self.recorder.note_unfinished(
+            self.name, replace(self.trace, request_body=None, phases=Phases(**self.phases), partial=partial), self.asked
+        )
 
     def _remember_failure(self) -> None:
         _last_attempt.set(self.attempt._replace(failed_at=perf_counter()))
@@ -168,9 +172,9 @@ def _attempt(request: Any, fingerprint: int) -> _Attempt:
     """openai and anthropic count their retries in a header; for others, the same request after a failure is one."""
     last, counted = _last_attempt.get(), request.headers.get("x-stainless-retry-count", "")
     number = int(counted) if counted.isdecimal() and len(counted) < 6 else None
-    if last and last.request == fingerprint and number != 0:
-        if number or (last.failed_at is not None and perf_counter() - last.failed_at < _RETRY_WINDOW):
-            return _Attempt(last.call_id, number or last.number + 1, fingerprint)
+    just_failed = last is not None and last.failed_at is not None and perf_counter() - last.failed_at < _RETRY_WINDOW
+    if last and last.request == fingerprint and (just_failed if number is None else number):
+        return _Attempt(last.call_id, number or last.number + 1, fingerprint)
     return _Attempt(new_id(), number or 0, fingerprint)
 
 

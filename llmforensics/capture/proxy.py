@@ -7,6 +7,7 @@ import httpx
 
 from llmforensics.capture.recorder import Recorder
 from llmforensics.capture.transport import RecordingTransport
+from llmforensics.capture.upstream import UpstreamTransport
 from llmforensics.http_server import Client, Server
 
 _HOP_BY_HOP = {
@@ -19,17 +20,14 @@ _HOP_BY_HOP = {
     b"transfer-encoding",
     b"upgrade",
 }
-# A model may think for as long as the client cares to wait; its hanging up ends the call.
-_TIMEOUTS = httpx.Timeout(None, connect=30).as_dict()
 
 
 def start_proxy(
     upstream: str, recorder: Recorder, *, host: str = "127.0.0.1", port: int = 0, ca_file: str | None = None
 ) -> Server:
     origin = _origin(upstream)
-    verify: ssl.SSLContext | bool = ssl.create_default_context(cafile=ca_file) if ca_file else True
-    limits = httpx.Limits(max_connections=None)
-    transport = RecordingTransport(httpx.AsyncHTTPTransport(verify=verify, limits=limits), recorder, upstream)
+    tls = ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+    transport = RecordingTransport(UpstreamTransport(tls), recorder, upstream)
 
     async def relay(client: Client) -> None:
         try:
@@ -65,9 +63,7 @@ def _forwarded(client: Client, origin: httpx.URL) -> httpx.Request:
         raise httpx.InvalidURL("not a path")
     headers = _end_to_end(client.request.headers.raw_items(), but=(b"host", b"expect", b"content-length"))
     url = origin.copy_with(raw_path=origin.raw_path.rstrip(b"/") + target)
-    return httpx.Request(
-        client.request.method.decode(), url, headers=headers, content=client.body, extensions={"timeout": _TIMEOUTS}
-    )
+    return httpx.Request(client.request.method.decode(), url, headers=headers, content=client.body)
 
 
 async def _pass_down(response: httpx.Response, client: Client) -> None:

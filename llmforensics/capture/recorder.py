@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from llmforensics.capture.store import Store
 from llmforensics.diagnosis import Diagnosis, diagnose
+from llmforensics.facts.model import RequestFacts
 from llmforensics.privacy.credentials import drop_credentials
 from llmforensics.privacy.hashing import Hasher
 from llmforensics.privacy.reduce import check_level
 from llmforensics.trace import ContentLevel, Labels, Trace
-from llmforensics.tracefile.saving import trace_line
+from llmforensics.tracefile.saving import trace_line, unfinished_line
 
 log = logging.getLogger("llmforensics")
 _DICE = random.SystemRandom()  # the caller's own random sequence is not ours to advance
@@ -60,10 +61,11 @@ class Recorder:
         self._hasher = Hasher(for_writing=True)
         self._counting = threading.RLock()
 
-    def note_unfinished(self, name: str, trace: Trace) -> None:
+    def note_unfinished(self, name: str, trace: Trace, request: RequestFacts) -> None:
         with self.shield:
-            line = trace_line(diagnose(drop_credentials(trace)), self.content, self._hasher)
-            self.store.note_unfinished(name, line, again=trace.status is not None)
+            self.store.note_unfinished(
+                name, unfinished_line(drop_credentials(trace), request, self.content, self._hasher)
+            )
 
     def finish(self, name: str, trace: Trace, *, always_keep: bool) -> None:
         with self.shield:

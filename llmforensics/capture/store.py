@@ -40,17 +40,9 @@ class Store:
             self._write(path, line)
             self._path, self._size = path, self._size + len(line)
 
-    def note_unfinished(self, name: str, line: bytes, *, again: bool) -> None:
-        """Keep what is known of a call in flight, in case this process dies."""
-        path = self.folder / f"unfinished-{name}.jsonl"
-        target = path.with_name(f".{path.name}") if again else path
-        try:
-            self._write(target, line)
-        except OSError:
-            target.unlink(missing_ok=True)
-            raise
-        if again:
-            target.replace(path)
+    def note_unfinished(self, name: str, line: bytes) -> None:
+        """Keep what is known of a call in flight, in case this process dies. A later line replaces an earlier."""
+        self._write(self.folder / f"unfinished-{name}.jsonl", line)
 
     def forget_unfinished(self, name: str) -> None:
         (self.folder / f"unfinished-{name}.jsonl").unlink(missing_ok=True)
@@ -61,8 +53,11 @@ class Store:
         except FileNotFoundError:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             descriptor = os.open(path, _APPEND, 0o600)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
 
     def _expire(self) -> None:
         if self.expire_days is None:

@@ -30,7 +30,7 @@ def record(
     http: Any = client if library_of(client) else getattr(client, "_client", None)
     if not hasattr(http, "_mounts"):
         raise TypeError(
-            f"cannot record a {type(client).__name__}: make an httpx or httpx2 client, record it, and give it to the SDK"
+            f"cannot record a {type(client).__name__}: record an httpx or httpx2 client, and give that to the SDK"
         )
     recorder = folder if isinstance(folder, Recorder) else Recorder(folder, **settings)
     base_url = base_url or str(getattr(client, "base_url", "") or http.base_url) or None

@@ -59,8 +59,9 @@ def walk(case: Case) -> Chain:
         if reason := _reason_to_skip(case, layer, everything):
             skipped[layer] = reason
         else:
-            flaws = (_from_flaw(flaw) for flaw in case.facts.flaws if CODES[flaw.code].layer == layer)
-            everything += sorted((*module.check(case), *flaws), key=lambda finding: _ORDER[finding.code])
+            everything += module.check(case)
+    everything += (_from_flaw(flaw) for flaw in case.facts.flaws if CODES[flaw.code].layer not in skipped)
+    everything.sort(key=lambda finding: _ORDER[finding.code])
     for finding in everything:
         _locate(case, finding)
     fold(everything, client_closed=case.client_closed)
@@ -74,7 +75,7 @@ def _reason_to_skip(case: Case, layer: Layer, so_far: list[Finding]) -> Seen | N
     trace, facts = case.trace, case.facts
     if layer in ("request", "status"):
         return None
-    if any(finding.layer == "status" for finding in so_far):
+    if so_far and any(finding.layer == "status" for finding in so_far):
         if trace.status is None:
             return Seen("there is no response", "not_judged")
         outer = layer in ("media_type", "body", "timing")

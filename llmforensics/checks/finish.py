@@ -54,6 +54,7 @@ def _finish(facts: Facts, choice: ChoiceFacts, last: Finish) -> Iterator[Finding
     finishes = [item for item in choice.finishes if item.value != "FINISH_REASON_UNSPECIFIED"] or [last]
     finish = next((item for item in finishes if item.kind in _FAULTS), last)  # a later "stop" must not hide a fault
     detail, place = f"the finish reason is {finish.value}", {"event": finish.event, "choice": choice.index}
+    only_stops = all(item.kind == "stop" for item in finishes)
     if finish.kind == "length":
         yield _length(facts, choice, detail, place)
     elif finish.kind == "filtered":
@@ -64,9 +65,8 @@ def _finish(facts: Facts, choice: ChoiceFacts, last: Finish) -> Iterator[Finding
         yield found("finish_paused", detail, **place)
     elif finish.kind == "tool" and not any(other.tools or other.other_output for other in facts.choices):
         yield found("finish_mismatch", f"{detail}, but there is no tool call", **place)
-    elif choice.tools and facts.has_tool_finish and not facts.request.tool_forced:
-        if all(item.kind == "stop" for item in finishes):
-            yield found("finish_mismatch", f"{detail} after {count(len(choice.tools), 'tool call')}", **place)
+    elif choice.tools and facts.has_tool_finish and only_stops and not facts.request.tool_forced:
+        yield found("finish_mismatch", f"{detail} after {count(len(choice.tools), 'tool call')}", **place)
     if len(finishes) > 1:
         detail = " is followed by ".join(str(item.value) for item in finishes[:3])
         yield found("finish_conflict", detail, event=last.event, choice=choice.index)

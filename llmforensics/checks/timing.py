@@ -8,6 +8,7 @@ BURST_GAP = 0.005
 _FEWEST_EVENTS = 20
 _BURST_SHARE = 0.8
 _SHORTEST_CALL = 1.0
+_FASTEST_PACE = 0.0015  # a buffer is emptied faster than this
 _NOTABLE_PAUSE = 0.1
 
 
@@ -53,13 +54,19 @@ def _buffered(case: Case) -> Iterator[Finding]:
         return
     limit = BURST_GAP + 1e-9  # differences of times are not exact
     tight = [gap for gap in gaps if gap <= limit]
-    # A very fast model has tight gaps too, but they fill the call; a buffer's add up to almost nothing.
-    if len(tight) >= _BURST_SHARE * len(gaps) and sum(tight) < progress[-1] / 2:
+    if len(tight) >= _BURST_SHARE * len(gaps) and not _fast_model(case, tight):
         detail = (
             f"{len(progress):,} events arrived in {count(len(gaps) - len(tight) + 1, 'burst')}, the first after "
             f"{seconds(progress[0])}, and {len(tight) / len(gaps):.0%} of the gaps are 5 ms or less"
         )
         yield found("buffered", detail, event=case.timeline.progress_events[0])
+
+
+def _fast_model(case: Case, tight: list[float]) -> bool:
+    """A very fast model has tight gaps too. But they fill the call, or they keep a pace after prompt headers."""
+    progress, headers = case.timeline.progress, case.trace.phases.headers
+    prompt = headers is not None and headers < min(_SHORTEST_CALL, progress[0] / 2)
+    return sum(tight) >= progress[-1] / 2 or (prompt and sum(tight) > _FASTEST_PACE * len(tight))
 
 
 def _idle_gap(case: Case) -> Iterator[Finding]:

@@ -5,21 +5,20 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-
-from llmforensics.cli import convert, diagnose, explain, lab, record, serve
-
-_COMMANDS = (diagnose, explain, lab, convert, record, serve)
+from importlib import import_module
+from pathlib import Path
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     parser = argparse.ArgumentParser(
         prog="llmforensics", description="Find out why an LLM API call gave a blank, cut, garbled or late answer."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in _COMMANDS:
-        command = commands.add_parser(
-            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
-        )
+    names = sorted(path.stem for path in Path(__file__).with_name("commands").glob("[a-z]*.py"))
+    for name in [name for name in names if name in arguments[:1]] or names:  # import only the one that is asked for
+        module = import_module(f"llmforensics.cli.commands.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)

@@ -52,7 +52,7 @@ def derive(trace: Trace) -> tuple[Facts, Content]:
     streamed = _is_stream(events, request)
     answer = read_answer(body, events, protocol, streamed=streamed, failed=(trace.status or 0) >= 400)
     content = Content(body, events.payloads, answer, document, request.messages)
-    request_facts = _request_facts(trace, request, captured=document is not None)
+    asked = _request_facts(trace, request, captured=document is not None)
     if events.framing == "array" and not streamed and not answer.error:
         answer.flaw("unknown_shape", "the body is a JSON array, not an object", span=(0, len(body)))
     whole_document = events.framing == "json" and answer.marks.get(0) != "broken" and request.framing != "ndjson"
@@ -60,7 +60,7 @@ def derive(trace: Trace) -> tuple[Facts, Content]:
     last_is_broken = answer.marks.get(len(events.ends) - 1) == "broken"
     facts = Facts(
         protocol=protocol.name if protocol else None,
-        request=request_facts,
+        request=asked,
         body=None if trace.body is None else body_facts,
         events=EventFacts(
             framing=events.framing,
@@ -79,8 +79,7 @@ def derive(trace: Trace) -> tuple[Facts, Content]:
         response_id=label(answer.id),
         model=_model_name(answer.model),
         choices=[
-            _choice_facts(index, choice, request, request_facts, content)
-            for index, choice in sorted(answer.choices.items())
+            _choice_facts(index, choice, request, asked, content) for index, choice in sorted(answer.choices.items())
         ],
         usage=answer.usage,
         error=answer.error and replace(answer.error, message=None),
@@ -92,6 +91,13 @@ def derive(trace: Trace) -> tuple[Facts, Content]:
         flaws=list(answer.flaws.values()),
     )
     return facts, content
+
+
+def request_facts(trace: Trace) -> RequestFacts:
+    """The request's part of the facts, before there is a response."""
+    document, protocol = request_document(trace), adapter_for_path(trace.address.path)
+    request = protocol.read_request(document, trace.url or "") if protocol else Request()
+    return _request_facts(trace, request, captured=document is not None)
 
 
 def _is_stream(events: Events, request: Request) -> bool:

@@ -9,7 +9,6 @@ from llmforensics.facts.repetition import find_loop
 from llmforensics.protocols.adapter import Request
 from llmforensics.protocols.answer import Choice
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 # UTF-8 read as Latin-1 or windows-1252: a lead byte's letter, then the right number of continuation bytes' signs.
 _TAIL = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
 _MOJIBAKE = re.compile(f"[ÂÃÐÑ]{_TAIL}|[à-ï](?!\xa0[»–—]|[…’”]){_TAIL}{{2}}|ð{_TAIL}{{3}}")
@@ -28,9 +27,7 @@ _CALL_AS_JSON = re.compile(r'\s*(?:```\w*\s*)?\[?\s*\{\s*(?:"type":\s*"function"
 def whole_text(pieces: list[str]) -> str:
     """Join deltas. Halves of a surrogate pair that came in two events are one character again."""
     text = "".join(pieces)
-    if text.isascii() or not _SURROGATE.search(text):
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def text_facts(text: str, choice: Choice, request: Request, *, tools_possible: bool, streamed: bool) -> TextFacts:
@@ -63,9 +60,11 @@ def _is_cumulative(pieces: list[str], text: str) -> bool:
 def _garbled(text: str) -> tuple[Literal["replacement", "surrogate", "mojibake"], int] | None:
     if (at := text.find("\ufffd")) != -1:
         return "replacement", at
-    if half := _SURROGATE.search(text):
-        return "surrogate", half.start()
-    if misread := _MOJIBAKE.search(text):
+    try:
+        encoded = text.encode()
+    except UnicodeEncodeError as error:
+        return "surrogate", error.start
+    if b"\xc3" in encoded and (misread := _MOJIBAKE.search(text)):  # each lead letter begins with that byte
         return "mojibake", misread.start()
     return None
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
-from itertools import accumulate, compress
+from itertools import accumulate, compress, repeat
 from operator import sub
 
 from llmforensics.facts.model import Facts
@@ -19,7 +19,9 @@ class Timeline:
         events, times = facts.events, trace.chunk_times or ()
         self.chunk_times = times
         self.chunk_ends = chunk_ends = list(accumulate((facts.body and facts.body.chunk_sizes) or ()))
-        self.event_times = [times[bisect_left(chunk_ends, end)] for end in events.ends] if times else []
+        self.event_times = (
+            list(map(times.__getitem__, map(bisect_left, repeat(chunk_ends), events.ends))) if times else []
+        )
         self.progress_events: range | list[int] = range(len(self.event_times))
         self.progress = self.event_times
         if "keep_alive" in events.marks.values():

@@ -81,6 +81,8 @@ class _Exchange:
             self.error = self.error or classify(words)
 
     def _add_header_line(self, line: bytes, time: float | None) -> None:
+        if line.startswith(b"HTTP/"):  # curl 7 logs no blank line after a 100 Continue
+            self.response_head = b""
         self.response_head += line
         if self.response_head.endswith((b"\n\r\n", b"\n\n")):
             status = status_of(parse_head(self.response_head)[0]) or 0

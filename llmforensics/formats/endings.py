@@ -11,8 +11,10 @@ _WORDS: dict[How, str] = {
     "connect": r"connection[_ ]refused|failed to connect|couldn't connect|connect call failed"
     r"|connection[_ ]timed[_ ]out"
     r"|connection timeout|unreachable|internet_disconnected|(proxy|tunnel)_connection_failed|connect tunnel failed",
-    "tls": r"err_(cert|ssl)_|certificate (problem|verif\w+ failed(?!, continuing))|no alternative certificate"
-    r"|ssl_connect|handshake fail|wrong version number|tls connect error|ssl connection timeout|alert (handshake|protocol)",
+    "tls": r"err_(cert|ssl)_|certificate (problem|verif\w+ failed(?!, continuing))"
+    r"|no alternative certificate"
+    r"|ssl_connect|handshake fail|wrong version number|tls connect error"
+    r"|ssl connection timeout|alert (handshake|protocol)",
     "decoding": r"content_decoding_failed|content unencoding|unrecognized content encoding",
     "idle_timeout": r"operation too slow",
     "timeout": r"timed[_ ]out|\btimeout (was reached|exceeded)",

@@ -1,5 +1,6 @@
 """YAML as plain data. Tags of Python and Ruby are read for their content, and never run."""
 
+import base64
 import re
 from typing import Any
 
@@ -21,7 +22,7 @@ def _plain(loader: _Loader, tag: str, node: yaml.Node) -> Any:
     return loader.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else node.value
 
 
-_Loader.add_constructor("!binary", lambda loader, node: loader.construct_yaml_binary(node))
+_Loader.add_constructor("!binary", lambda loader, node: base64.b64decode(node.value))
 for _tag in ("timestamp", "value"):  # in a JSON body these are plain strings
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 _Loader.add_multi_constructor("", _plain)
@@ -34,7 +35,7 @@ def load_yaml(data: bytes) -> Any:
         return yaml.load(data, _Loader)
     except CaptureError:
         raise
-    except (yaml.YAMLError, ValueError, KeyError, RecursionError):  # a bad scalar under a tag raises the last three
+    except (yaml.YAMLError, ValueError, KeyError, TypeError, RecursionError):  # a bad value under a tag raises these
         return None
 
 

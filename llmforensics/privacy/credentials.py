@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from msgspec.structs import replace
@@ -64,7 +65,7 @@ def clean_url(url: str) -> str:
 
 def _clean_headers(headers: Headers | None, secrets: list[bytes]) -> Headers | None:
     def clean(name: str, value: str | None) -> str | None:
-        if value is None or not _KEPT_HEADER.fullmatch(name) or _REDACTED.fullmatch(value):
+        if value is None or not _is_kept(name) or _REDACTED.fullmatch(value):
             return None
         return _overwrite_text(clean_url(value) if name == "location" else value, secrets)
 
@@ -93,7 +94,7 @@ def _clean_response_body(trace: Trace, secrets: list[bytes]) -> Trace:
 
 def _secrets(trace: Trace) -> Iterator[str]:
     for name, value in (*(trace.request_headers or ()), *(trace.headers or ())):
-        if value and _SECRET_NAME.search(name) and not _KEPT_HEADER.fullmatch(name) and "authenticate" not in name:
+        if value and _is_secret(name):
             yield from _header_secrets(name, value)
     for url in filter(None, (trace.url, trace.header("location"))):
         if user_info := re.search(r"//([^/?#]*)@", url):
@@ -101,6 +102,16 @@ def _secrets(trace: Trace) -> Iterator[str]:
         for name, value in re.findall(r"[?&;]([^=&]+)=([^&#]+)", url):
             if _SECRET_NAME.search(name):
                 yield from (value, unquote(value))
+
+
+@lru_cache(1024)
+def _is_kept(name: str) -> bool:
+    return bool(_KEPT_HEADER.fullmatch(name))
+
+
+@lru_cache(1024)
+def _is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _is_kept(name) and "authenticate" not in name
 
 
 def _header_secrets(name: str, value: str) -> Iterator[str]:
@@ -128,6 +139,8 @@ def _overwrite(data: bytes, secrets: list[bytes]) -> bytes:
 
 
 def _overwrite_text(text: str, secrets: list[bytes]) -> str:
+    if len(text) < SHORTEST_ECHO:
+        return text
     return _overwrite(text.encode(errors="replace"), secrets).decode(errors="replace")
 
 

@@ -3,8 +3,10 @@
 import ipaddress
 import re
 
+from msgspec.structs import replace
+
 from llmforensics.privacy.hashing import Hasher
-from llmforensics.trace import Headers
+from llmforensics.trace import Headers, Trace
 
 _INTERNAL_NAME = re.compile(
     r"^[^.]+$|\.(local|localdomain|lan|home|svc|private|consul|arpa)$|\b(internal|corp|intra(net)?)\b"
@@ -12,6 +14,17 @@ _INTERNAL_NAME = re.compile(
 _URL_HOST = re.compile(r"(?<=//)(\[[^\]/]*\]|[^:/?#]+)")
 _VIA_HOST = re.compile(r"(?<=\d )(\[[^\]]*\]|[^\s,:(]+)")
 _IPV4 = re.compile(r"(?<![\w./])\d{1,3}(?:\.\d{1,3}){3}(?![\w.])")
+
+
+def hide_addresses(trace: Trace, hasher: Hasher) -> Trace:
+    base_url = trace.labels.base_url
+    return replace(
+        trace,
+        url=trace.url and _in_url(trace.url, hasher),
+        labels=replace(trace.labels, base_url=base_url and _in_url(base_url, hasher)),
+        request_headers=_in_headers(trace.request_headers, hasher),
+        headers=_in_headers(trace.headers, hasher),
+    )
 
 
 def pseudonym(host: str, hasher: Hasher) -> str:
@@ -24,16 +37,16 @@ def pseudonym(host: str, hasher: Hasher) -> str:
     return f"host-{hasher.one(name.encode(errors='replace'))[:8]}.invalid" if internal else host
 
 
-def hide_host(url: str, hasher: Hasher) -> str:
+def _in_url(url: str, hasher: Hasher) -> str:
     return _URL_HOST.sub(lambda host: pseudonym(host[0], hasher), url, count=1)
 
 
-def hide_hosts(headers: Headers | None, hasher: Hasher) -> Headers | None:
+def _in_headers(headers: Headers | None, hasher: Hasher) -> Headers | None:
     def hide(name: str, value: str) -> str:
         if name == "location":
-            return hide_host(value, hasher)
+            return _in_url(value, hasher)
         if name == "host":
-            return hide_host(f"//{value}", hasher)[2:]
+            return _in_url(f"//{value}", hasher)[2:]
         if name == "x-cache":  # "HIT from cache-3.corp"
             return re.sub(r"(?<=from )[^\s,]+", lambda host: pseudonym(host[0], hasher), value)
         return (_VIA_HOST if name == "via" else _IPV4).sub(lambda host: pseudonym(host[0], hasher), value)

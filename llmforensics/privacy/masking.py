@@ -4,6 +4,8 @@ It scans and does not parse, because bodies may be cut or broken. Whatever it ca
 """
 
 import re
+from functools import cache
+from typing import NamedTuple
 
 from llmforensics.privacy import allowed
 from llmforensics.privacy.filler import fill_string, fill_text
@@ -17,11 +19,13 @@ _TOKEN = re.compile(
     rb"|(-?\d[\d.eE+-]*+)|(\r\n|\r|\n)|(data:|error:|retry:|id:|:)|(event: ?)([^\r\n]*+)|([^\r\n]++))"
 )
 _TEXT, _COLON, _LITERAL, _OPEN, _CLOSE, _NUMBER, _NEWLINE, _FIELD, _EVENT, _EVENT_NAME, _JUNK = range(1, 12)
+_INSIDE = re.compile(_STRING[1:])
 _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 _PAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<!doctype html>\s*)?(?:<html\b|<)?", re.IGNORECASE)
 _DIGITS = bytes.maketrans(b"023456789", b"1" * 9)
 _JSON_FIELDS = ("arguments", "partial_json")
-_ANSWER_FIELDS = ("content", "text", "delta", "response")
+_FRAGMENT_FIELDS = (*_JSON_FIELDS, "content", "text", "delta", "response")
+_COUNTER_KEY, _COUNTER = "sequence_number", re.compile(rb"\d+")
 _IDENTITY = ("index", "output_index", "content_index")
 
 
@@ -49,17 +53,62 @@ def mask_body(body: bytes, framing: Framing, *, wants_json: bool, is_error: bool
     return bytes(masker.out)
 
 
+class _Pattern(NamedTuple):
+    """An event that was scanned. Most of the next differ from it only in a few values: its holes."""
+
+    holes: list[tuple[bytes, bytes, "_Scope | None", str | None]]  # the bytes before each, masked too, and its place
+    tail: bytes
+    masked_tail: bytes
+
+
 class _Masker:
     def __init__(self, body: bytes, *, is_error: bool, keep: str | None) -> None:
         self.body, self.out, self.is_error, self.keep = body, bytearray(body), is_error, keep
         self.fragments: list[tuple[_Scope, str, int, int]] = []
-        self.verdicts: dict[tuple[str, bytes, bool], bool] = {}  # most values recur in every event
+        self.holes: list[tuple[int, int, _Scope | None, str | None]] = []
 
     def scan(self, framing: Framing) -> None:
+        position, pattern = 0, None
+        while position < len(self.body):
+            if pattern is None or (end := self._repeat(pattern, position)) is None:
+                self.holes = []
+                end = self._scan_event(position, framing)
+                pattern = self._pattern(position, end)
+            position = end
+
+    def _pattern(self, start: int, end: int) -> _Pattern:
+        holes = []
+        for hole_start, hole_end, scope, key in self.holes:
+            holes.append((self.body[start:hole_start], bytes(self.out[start:hole_start]), scope, key))
+            start = hole_end
+        return _Pattern(holes, self.body[start:end], bytes(self.out[start:end]))
+
+    def _repeat(self, pattern: _Pattern, position: int) -> int | None:
+        """Mask the event here as the pattern's was, and return its end; None if it is of another shape."""
+        body, out, spans, at = self.body, self.out, [], position
+        for before, _, _, key in pattern.holes:
+            value = body.startswith(before, at) and (_COUNTER if key == _COUNTER_KEY else _INSIDE).match(
+                body, at + len(before)
+            )
+            if not value:
+                return None
+            spans.append(value.span())
+            at = value.end()
+        if not body.startswith(pattern.tail, at):
+            return None
+        for (_, masked, scope, key), (start, end) in zip(pattern.holes, spans, strict=True):
+            out[position:start], position = masked, end
+            if key != _COUNTER_KEY:
+                self._string(scope, key, start, end)
+        out[at : at + len(pattern.tail)] = pattern.masked_tail
+        return at + len(pattern.tail)
+
+    def _scan_event(self, position: int, framing: Framing) -> int:
+        """Mask up to the end of the SSE event or JSON line that begins here, and return that end."""
         body, out = self.body, self.out
         scope: _Scope | None = None
         key: str | None = None
-        position = line_start = 0
+        line_start = position
         while token := _TOKEN.match(body, position):
             kind, position = token.lastindex, token.end()
             if kind == _COLON:
@@ -68,7 +117,9 @@ class _Masker:
                     out[token.start(_TEXT) : token.end(_TEXT)], key = fill_string(token[_TEXT]), ""
                 continue
             if kind == _TEXT:
-                self._string(scope, key, *token.span(_TEXT))
+                kept = self._string(scope, key, *token.span(_TEXT))
+                if key == "created_at" or not (kept or key == _COUNTER_KEY):
+                    self.holes.append((*token.span(_TEXT), scope, key))
             elif kind == _OPEN:
                 scope = _Scope(scope, key)
             elif kind == _CLOSE:
@@ -76,17 +127,20 @@ class _Masker:
             elif kind in (_NUMBER, _LITERAL):
                 if scope and key in (*_IDENTITY, "thought"):
                     scope.marks[key] = token[kind]
-                if kind == _NUMBER and key not in allowed.NUMBERS:
+                if key == _COUNTER_KEY:
+                    self.holes.append((*token.span(kind), scope, key))
+                elif kind == _NUMBER and key not in allowed.NUMBERS:
                     out[token.start(kind) : position] = token[kind].translate(_DIGITS)
             elif kind == _NEWLINE:
                 if framing == "ndjson" or (framing == "sse" and token.start() == line_start):
-                    scope = None
+                    return position
                 line_start = position
                 if scope:
                     continue  # a value may stand on the line after its key
             else:
                 position = self._line(token, at_line_start=token.start() in (line_start, 3) or scope is None)
             key = None
+        return len(body)
 
     def _line(self, token: re.Match[bytes], *, at_line_start: bool) -> int:
         """An SSE field, or something that is not JSON. Returns where to go on."""
@@ -107,28 +161,30 @@ class _Masker:
         self.out[start:end] = line.translate(_DIGITS) if line.strip().isdigit() else fill_text(line)
         return end
 
-    def _string(self, scope: _Scope | None, key: str | None, start: int, end: int) -> None:
+    def _string(self, scope: _Scope | None, key: str | None, start: int, end: int) -> bool:
+        """Mask a string value, unless it is allowed to stay; returns whether it is."""
         raw = self.body[start:end]
         if self.keep and _decode(raw) == self.keep:
-            return
+            return False
         if scope and key:
-            in_error = scope.error or (scope.parent is None and (self.is_error or scope.marks.get("type") == b"error"))
-            if key in _JSON_FIELDS or key in _ANSWER_FIELDS:
+            if key in _FRAGMENT_FIELDS:
                 self.fragments.append((scope, key, start, end))
-                return
-            if (kept := self.verdicts.get((key, raw, in_error))) is None:
-                kept = self.verdicts[key, raw, in_error] = allowed.keeps_string(key, _decode(raw), in_error=in_error)
-            if kept:
+                return False
+            in_error = scope.error or (scope.parent is None and (self.is_error or scope.marks.get("type") == b"error"))
+            if allowed.keeps_string(key, _decode(raw), in_error=in_error):
                 if key == "type":
                     scope.marks[key] = raw
-                return
+                return True
         self.out[start:end] = fill_string(raw)
+        return False
 
     def mask_fragments(self, *, wants_json: bool) -> None:
-        texts: dict[tuple[object, ...], list[tuple[int, int]]] = {}
+        texts: dict[tuple[str, str | int], list[tuple[int, int]]] = {}
+        identity_of = cache(_identity)
         for scope, key, start, end in self.fragments:
-            texts.setdefault(_identity(scope, key, start), []).append((start, end))
-        for (role, *_), spans in texts.items():
+            role, in_fragments, path = identity_of(scope, key)
+            texts.setdefault((role, path if in_fragments else start), []).append((start, end))
+        for (role, _), spans in texts.items():
             fragments = [self.body[start:end] for start, end in spans]
             if role == "reasoning":
                 masked = list(map(fill_string, fragments))
@@ -138,8 +194,8 @@ class _Masker:
                 self.out[start:end] = fragment
 
 
-def _identity(scope: _Scope, key: str, start: int) -> tuple[object, ...]:
-    """The same for all fragments of one text: its role, its path, and the indexes on that path."""
+def _identity(scope: _Scope, key: str) -> tuple[str, bool, str]:
+    """The same for all fragments of one text: its role, whether it comes in fragments, and its indexed path."""
     kind = scope.marks.get("type", b"")
     reasoning = b"reasoning" in kind or b"summary" in kind or scope.marks.get("thought") == b"true"
     role = "arguments" if key in _JSON_FIELDS or b"arguments" in kind else "reasoning" if reasoning else "answer"
@@ -149,7 +205,7 @@ def _identity(scope: _Scope, key: str, start: int) -> tuple[object, ...]:
         path += [current.key, *(current.marks.get(name, b"0") for name in _IDENTITY)]
         current = current.parent
     is_fragment = "delta" in path or "candidates" in path or (key in ("content", "response") and "choices" not in path)
-    return role, None if is_fragment else start, *path
+    return role, is_fragment, repr(path)
 
 
 def _decode(raw: bytes) -> str:

@@ -16,16 +16,19 @@ _TOKEN = re.compile(
     re.DOTALL | re.ASCII,
 )
 _IN_STRING = re.compile(r'\\u[0-9a-fA-F]{0,4}|\\["\\/bfnrt]?|[\x00-\x1f]')
+_LOOKS_LIKE_JSON = re.compile(
+    rb'_(?:```(?:json)?_)?(?:\{_(?:\\"|\})|\[_(?:[{\[]|\\"))'.replace(b"_", rb"(?: |\\[nrt])*+")
+)
 _WRAPPING = re.compile(r"\s*```(?:json)?\s*|\A\s+|\s+\Z")
 
 
 def mask_fragments(fragments: list[bytes], *, only_if_json: bool) -> list[bytes]:
     """Fragments are the raw insides of the strings that join into one text."""
+    if only_if_json and not _LOOKS_LIKE_JSON.match(b"".join(fragments)):
+        return list(map(fill_string, fragments))
     units = [_UNIT.findall(fragment) for fragment in fragments]
     text = "".join(_character(unit) for fragment in units for unit in fragment)
     masked = [bytearray(fill_string(fragment)) for fragment in fragments]
-    if only_if_json and not re.match(r'\s*(```(json)?\s*)?(\{\s*["}]|\[\s*[{\["])', text):
-        return list(map(bytes, masked))
     kept, position = dict(_syntax(text)), 0
     for fragment, target in zip(units, masked, strict=True):
         offset = 0

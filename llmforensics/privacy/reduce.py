@@ -8,7 +8,7 @@ from llmforensics.diagnosis import Diagnosis
 from llmforensics.facts.model import Facts
 from llmforensics.privacy import allowed
 from llmforensics.privacy.hashing import Hasher
-from llmforensics.privacy.hosts import hide_host, hide_hosts
+from llmforensics.privacy.hosts import hide_addresses
 from llmforensics.privacy.labels import HIDDEN
 from llmforensics.privacy.masking import mask_body
 from llmforensics.trace import ContentLevel, Trace
@@ -29,14 +29,10 @@ def reduce_trace(d: Diagnosis, level: ContentLevel, hasher: Hasher) -> Trace:
         return replace(trace, digest=digest)
     decoded = body is not None and bool(body.codings) and trace.facts is None
     return replace(
-        trace,
+        hide_addresses(trace, hasher),
         content=level,
         facts=_without_unknown_keys(d.facts),
         digest=digest,
-        url=trace.url and hide_host(trace.url, hasher),
-        labels=replace(trace.labels, base_url=trace.labels.base_url and hide_host(trace.labels.base_url, hasher)),
-        request_headers=hide_hosts(trace.request_headers, hasher),
-        headers=hide_hosts(trace.headers, hasher),
         request_body=None,
         body=None if level == "none" or trace.body is None else _masked_body(d, keep_error=level == "errors"),
         chunk_sizes=body.chunk_sizes if body and decoded else trace.chunk_sizes,

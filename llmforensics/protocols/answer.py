@@ -126,4 +126,4 @@ class Answer:
 
 
 def token_count(value: object) -> int | None:
-    return int(value) if isinstance(value, int | float) and 0 <= value < 2**53 else None
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else None

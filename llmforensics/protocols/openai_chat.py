@@ -1,6 +1,7 @@
 """OpenAI Chat Completions, and the dialects of compatible servers."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -95,10 +96,10 @@ class OpenAIChat(Adapter):
             if message is not None:
                 if message.role:
                     choice.role_missing = False
-                if type(message.content) is list:
-                    self._add_parts(event, choice, message.content)
-                else:
-                    answer.add_text(event, choice, message.content)
+                if type(content := message.content) is str:
+                    answer.add_text(event, choice, content)
+                elif content:
+                    self._add_parts(event, choice, content)
                 if reasoning := message.reasoning_content or message.reasoning or message.reasoning_details:
                     self._add_reasoning(event, choice, reasoning)
                 if message.tool_calls or message.function_call or message.refusal or message.audio or message.images:
@@ -138,7 +139,7 @@ class OpenAIChat(Adapter):
         self.answer.flaw("unknown_shape", f"the output is in choices[].{other}, not in choices[].{expected}", event)
         return found
 
-    def _add_parts(self, event: int, choice: Choice, parts: list[Any]) -> None:
+    def _add_parts(self, event: int, choice: Choice, parts: Iterable[Any]) -> None:
         for part in parts:
             kind = dig(part, "type")
             if kind in ("thinking", "reasoning"):
@@ -156,12 +157,14 @@ class OpenAIChat(Adapter):
         self.answer.add_reasoning(event, choice, reasoning)
 
     def _add_other_output(self, event: int, choice: Choice, message: _Message) -> None:
-        self.answer.add_refusal(event, choice, message.refusal)
-        if message.images or dig(message.audio, "data") or dig(message.audio, "transcript"):
+        if message.refusal:
+            self.answer.add_refusal(event, choice, message.refusal)
+        if message.images or (message.audio and (dig(message.audio, "data") or dig(message.audio, "transcript"))):
             choice.other_output = True
         for item in message.tool_calls or ():
             call = self._tool_call(event, choice, item)
-            call.id = call.id or str(item.id or "")
+            if item.id and not call.id:
+                call.id = str(item.id)
             if item.type == "custom" or not call.takes_json:
                 call.takes_json = False
                 self._add_function(event, call, _Function(string(dig(item.custom, "name")), dig(item.custom, "input")))
@@ -182,7 +185,9 @@ class OpenAIChat(Adapter):
         return choice.tools.get(index) or choice.tools.setdefault(index, ToolCall(event))
 
     def _add_function(self, event: int, call: ToolCall, function: _Function) -> None:
-        call.name = call.name or function.name
-        if not isinstance(function.arguments, str | None):
-            self.answer.flaw("tool_args_not_string", "function.arguments is a JSON value, not a string", event)
-        self.answer.add_arguments(event, call, as_json(function.arguments))
+        call.name, arguments = call.name or function.name, function.arguments
+        if type(arguments) is not str:
+            if arguments is not None:
+                self.answer.flaw("tool_args_not_string", "function.arguments is a JSON value, not a string", event)
+            arguments = as_json(arguments)
+        self.answer.add_arguments(event, call, arguments)

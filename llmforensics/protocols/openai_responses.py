@@ -39,7 +39,7 @@ class OpenAIResponses(Adapter):
 
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
-        self.created = False
+        self.choice: Choice | None = None
         self.items: set[int | None] = set()
 
     @staticmethod
@@ -74,10 +74,9 @@ class OpenAIResponses(Adapter):
         return True
 
     def _stream_event(self, event: int, kind: str, document: _Event) -> None:
-        answer = self.answer
-        choice = answer.choice()
-        if not self.created:
-            self.created = True
+        answer, choice = self.answer, self.choice
+        if choice is None:
+            choice = self.choice = answer.choice()
             answer.id, answer.model = dig(document.response, "id"), dig(document.response, "model")
             if kind not in ("response.created", "response.queued", "response.failed"):
                 answer.flaw("event_order", "the stream does not begin with response.created", event)

@@ -31,18 +31,21 @@ class _Reader:
         self.done = False
 
     def read_events(self) -> None:
-        answer, adapter = self.answer, self.adapter
-        for event, payload in enumerate(self.events.payloads):
-            if adapter is None or self.done:
-                self._read_with_care(event, payload)
-                continue
-            try:
-                document = adapter.decoder.decode(payload)
-            except JSON_ERRORS:
-                self._read_with_care(event, payload)
-                continue
-            if not adapter.feed(event, document) or document.error:
-                self._inspect(event, next(iter(scan_documents(payload).documents), None))
+        answer, remaining = self.answer, enumerate(self.events.payloads)
+        if self.adapter:
+            decode, feed = self.adapter.decoder.decode, self.adapter.feed
+            for event, payload in remaining:
+                try:
+                    document = decode(payload)
+                except JSON_ERRORS:
+                    self._read_with_care(event, payload)
+                    if self.done:
+                        break
+                    continue
+                if not feed(event, document) or document.error:
+                    self._inspect(event, next(iter(scan_documents(payload).documents), None))
+        for event, payload in remaining:
+            self._read_with_care(event, payload)
         answer.recognised = answer.recognised or bool(answer.choices or answer.usage or answer.blocked)
         if self.foreign and not answer.recognised and not answer.error:
             event, keys = self.foreign

@@ -32,9 +32,12 @@ def scenario(
         raise ValueError(f"{name} applies to {', '.join(protocols)}, not to {protocol}")
     if stream is not None and stream not in forms:
         raise ValueError(f"{name} applies only to calls that are {'' if forms[0] else 'not '}streamed")
-    return build(
-        chosen, protocol or protocols[0], stream=forms[0] if stream is None else stream, seed=seed, model=model
-    )
+    try:
+        return build(
+            chosen, protocol or protocols[0], stream=forms[0] if stream is None else stream, seed=seed, model=model
+        )
+    except (LookupError, AttributeError, TypeError, ValueError) as error:
+        raise ValueError(f"the parts of {name} do not go together: one removes what another changes") from error
 
 
 def find_scenarios(name: str) -> list[Scenario]:

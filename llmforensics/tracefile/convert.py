@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
+from llmforensics.facts.model import RequestFacts
 from llmforensics.formats.common import CaptureError, make_headers, to_bytes
 from llmforensics.trace import Ending, Headers, Labels, Trace, header_value
 from llmforensics.tracefile.consistency import inconsistency
@@ -24,8 +25,8 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
-def to_line(trace: Trace, model: str | None, stream: bool | None, max_tokens: int | None) -> bytes:
-    """The last three repeat the request's facts at the top level, for those who read the file with other tools."""
+def to_line(trace: Trace, request: RequestFacts) -> bytes:
+    """A few of the request's facts stand at the top level too, for those who read the file with other tools."""
     ending = trace.ending
     fields: dict[str, Any] = {name: getattr(trace, name) for name in _SAME_IN_BOTH} | asdict(trace.labels)
     fields |= {"trace_id": trace.trace_id or new_id(), "reader_pauses": list(trace.reader_pauses)}
@@ -37,9 +38,9 @@ def to_line(trace: Trace, model: str | None, stream: bool | None, max_tokens: in
         origin=trace.format,
         content=trace.content,
         request_headers=None if trace.request_headers is None else list(trace.request_headers),
-        model=model,
-        stream=stream,
-        max_tokens=max_tokens if (max_tokens or 0) <= 2**40 else None,
+        model=request.model,
+        stream=None if request.framing is None else request.framing != "json",
+        max_tokens=request.max_tokens,
         headers=None if trace.headers is None else list(trace.headers),
         request_id=trace.request_id,
         ending=ending.how if ending else None,

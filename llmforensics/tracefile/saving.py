@@ -10,9 +10,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from llmforensics.diagnosis import Diagnosis, diagnose
+from llmforensics.facts.model import EventFacts, Facts, RequestFacts
 from llmforensics.privacy.credentials import drop_credentials
 from llmforensics.privacy.hashing import Hasher
+from llmforensics.privacy.hosts import hide_addresses
 from llmforensics.privacy.reduce import check_level, reduce_trace
+from llmforensics.protocols.routing import adapter_for_path
 from llmforensics.trace import ContentLevel, Trace
 from llmforensics.tracefile.convert import to_line
 
@@ -57,10 +60,17 @@ def trace_line(
     hop: str | None = None,
     tags: Mapping[str, str] | None = None,
 ) -> bytes:
-    trace, request = reduce_trace(d, content, hasher), d.facts.request
+    trace = reduce_trace(d, content, hasher)
     labels = replace(trace.labels, hop=hop or trace.labels.hop, tags={**trace.labels.tags, **(tags or {})})
-    stream = None if request.framing is None else request.framing != "json"
-    return to_line(replace(trace, labels=labels), request.model, stream, request.max_tokens)
+    return to_line(replace(trace, labels=labels), d.facts.request)
+
+
+def unfinished_line(trace: Trace, request: RequestFacts, content: ContentLevel, hasher: Hasher) -> bytes:
+    """For a call with no bodies yet. Every call writes these, so they cost no diagnosis and no hashes."""
+    protocol = adapter_for_path(trace.address.path)
+    facts = Facts(protocol=protocol.name if protocol else None, request=request, events=EventFacts())
+    trace = replace(trace, facts=facts, content="none")
+    return to_line(trace if content == "full" else hide_addresses(trace, hasher), request)
 
 
 def _refuse_to_overwrite(source: str, target: Path) -> None:

@@ -1,5 +1,6 @@
 """Content-Encoding, decoded chunk by chunk so that decoded bytes keep their arrival times."""
 
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 MAX_DECODED_BYTES = 256 * 2**20
+_UNREADABLE = re.compile(r"[\x00-\x08\x0e-\x1f\ufffd]")
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 
 Problem = Literal["cut", "corrupt", "over_limit"]
@@ -42,8 +44,7 @@ def sniff(data: bytes) -> str | None:
 
 def looks_like_text(data: bytes) -> bool:
     head = data[:64]
-    unreadable = sum(char == "\ufffd" or (char < " " and not char.isspace()) for char in head.decode(errors="replace"))
-    return unreadable * 8 <= len(head)
+    return len(_UNREADABLE.findall(head.decode(errors="replace"))) * 8 <= len(head)
 
 
 def decompress(data: bytes, coding: str, sizes: Sequence[int] | None = None) -> Decoded:

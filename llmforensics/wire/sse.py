@@ -8,59 +8,80 @@
 Comments, unknown fields and an event that lacks its blank line are evidence, so their offsets are kept.
 """
 
+import re
 from codecs import BOM_UTF8
+from functools import cache
 
 from llmforensics.wire.events import Events
 
 _BLANK = (b"\n", b"\r\n", b"\r")
+_LF, _CR = b"\n\r"
+_NAME_LINE = re.compile(rb"event: ([\w.]+)\r?\n")
 _FIELDS = (b"data", b"event", b"id", b"retry")
 
 
 def parse_sse(body: bytes) -> Events:
     events = Events("sse")
-    payloads, starts, ends = events.payloads, events.starts, events.ends
-    start = end = len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0
-    data: bytes | None = None
-    more_data: list[bytes] = []
-    name = b""
-    for line in body[start:].splitlines(keepends=True):
+    payloads, starts, ends, names = events.payloads, events.starts, events.ends, events.names
+    start = len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0
+    newline = b"\r\n" if _CR in body[:4096] else b"\n"
+    *blocks, rest = body[start:].split(newline * 2)
+    blank, plain_name = 2 * len(newline), cache(_plain_name)
+    # A blank line resets the parser, so each block stands alone. Nearly all are one data line, perhaps named.
+    for block in blocks:
+        end = start + len(block) + blank
+        head, found, data = block.partition(b"data: ")
+        name = plain_name(head) if head else ""
+        if found and name is not None and _LF not in data and _CR not in data:
+            if name:
+                names[len(payloads)] = name
+            payloads.append(data)
+            starts.append(start)
+            ends.append(end)
+        else:
+            _parse_lines(events, body[start:end], start)
+        start = end
+    _parse_lines(events, rest, start)
+    return events
+
+
+def _plain_name(head: bytes) -> str | None:
+    line = _NAME_LINE.fullmatch(head)
+    return line[1].decode() if line else None
+
+
+def _parse_lines(events: Events, lines: bytes, start: int) -> None:
+    end, name = start, b""
+    data: list[bytes] = []
+
+    def dispatch() -> None:
+        if name:
+            events.names[len(events.payloads)] = name.decode(errors="replace")
+        events.add(b"\n".join(data), start, end)
+
+    for line in lines.splitlines(keepends=True):
         end += len(line)
+        field, colon, value = line.rstrip(b"\r\n").partition(b":")
         if line in _BLANK:
-            if data is not None:
-                if name:
-                    events.names[len(payloads)] = name.decode(errors="replace")
-                if more_data:
-                    data, more_data = b"\n".join([data, *more_data]), []
-                payloads.append(data)
-                starts.append(start)
-                ends.append(end)
+            if data:
+                dispatch()
             elif name:
                 events.comments.append((start, end))
-            start, data, name = end, None, b""
-        elif data is None and line.startswith(b"data: "):  # nearly every line, so it skips the general split
-            data = line[6:].rstrip(b"\r\n")
-        else:
-            field, colon, value = line.rstrip(b"\r\n").partition(b":")
-            if field == b"event":
-                name = value.removeprefix(b" ")
-            elif field == b"data":
-                if data is None:
-                    data = value.removeprefix(b" ")
-                else:
-                    more_data.append(value.removeprefix(b" "))
-            elif not colon and not line.endswith(_BLANK) and any(known.startswith(field) for known in _FIELDS):
-                events.unterminated = (start, end)  # the body stops inside a field's name
-            elif field not in _FIELDS:
-                _skip(events, end - len(line), end, comment=not field)
-                if start == end - len(line):
-                    start = end
-    if data is not None or name:
+            start, data, name = end, [], b""
+        elif field == b"data":
+            data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            name = value.removeprefix(b" ")
+        elif not colon and not line.endswith(_BLANK) and any(known.startswith(field) for known in _FIELDS):
+            events.unterminated = (start, end)  # the body stops inside a field's name
+        elif field not in _FIELDS:
+            _skip(events, end - len(line), end, comment=not field)
+            if start == end - len(line):
+                start = end
+    if data or name:
         events.unterminated = (start, end)
-    if data is not None:
-        if name:
-            events.names[len(payloads)] = name.decode(errors="replace")
-        events.add(b"\n".join([data, *more_data]), start, end)
-    return events
+    if data:
+        dispatch()
 
 
 def _skip(events: Events, start: int, end: int, *, comment: bool) -> None:

@@ -4,8 +4,8 @@ import ssl
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import pytest

@@ -213,6 +213,11 @@ def test_timing(times, codes):
     assert look(paced(times)).codes == codes
 
 
+def test_a_fast_model_that_stalls_is_not_a_buffer():
+    times = [0.3 + number * 0.003 + 12 * (number > 30) for number in range(60)]
+    assert look(paced(times, phases=Phases(headers=0.1))).codes == ["idle_gap"]
+
+
 def test_keep_alives_are_not_progress():
     first, rest = chat_stream("a").split(b"\n\n", 1)
     chunks = [first + b"\n\n", b": ping\n\n", sse({"type": "ping"}), rest]

@@ -77,7 +77,7 @@ def test_a_cut_cassette_keeps_its_whole_interactions():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"interactions: " + b"[" * 100_000, "nested more than"),
+        (b"interactions: " + b"[" * 600 + b"]" * 600, "nested more than"),
         (
             b"interactions:\n- &a0 [x]\n" + b"".join(b"- &a%d [*a%d, *a%d]\n" % (n + 1, n, n) for n in range(60)),
             "aliases expand",

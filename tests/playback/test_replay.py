@@ -12,7 +12,7 @@ from llmforensics.scenarios.catalogue import SCENARIOS
 from tests.capture import sdks
 from tests.support import EVERY_SCENARIO, SAMPLES, look
 
-SPEEDS = {"buffered": 1, "idle_gap": 10, "slow_first_event": 20, "over_budget": 5}
+SPEEDS = {"buffered": 1, "idle_gap": 6, "slow_first_event": 6, "over_budget": 5}
 
 
 def send(http, url, trace, **options):

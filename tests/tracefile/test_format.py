@@ -55,7 +55,7 @@ def test_a_full_copy_is_the_same_trace(tmp_path):
 
 
 def test_a_newer_version_is_refused():
-    with pytest.raises(lf.CaptureError, match="format version 2.*upgrade"):
+    with pytest.raises(lf.CaptureError, match=r"format version 2.*upgrade"):
         lf.load(line({"llmforensics": 2, "status": {"code": 200}}))
 
 

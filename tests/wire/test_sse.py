@@ -1,7 +1,10 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from llmforensics.wire.chunked import dechunk
-from llmforensics.wire.sse import parse_sse
+from llmforensics.wire.events import Events
+from llmforensics.wire.sse import _parse_lines, parse_sse
 
 BOM = b"\xef\xbb\xbf"
 
@@ -53,3 +56,16 @@ def test_chunk_framing_is_removed_wherever_reads_split_it():
         payloads, closed = dechunk([wire[:cut], wire[cut:]])
         assert (b"".join(payloads), closed) == (b"hello world", True)
     assert dechunk([wire[:5], wire[5:19]]) == ([b"he", b"llo w"], False)
+
+
+@given(
+    st.lists(
+        st.sampled_from([b"data: ", b"data", b"event: a", b":", b"x", b"\n", b"\n\n", b"\r", b"\r\n", b"\r\n\r\n"]),
+        max_size=14,
+    )
+)
+@settings(max_examples=2000)
+def test_the_shortcut_for_plain_blocks_agrees_with_the_line_rules(pieces):
+    by_lines = Events("sse")
+    _parse_lines(by_lines, b"".join(pieces), 0)
+    assert parse_sse(b"".join(pieces)) == by_lines

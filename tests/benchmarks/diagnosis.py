@@ -1,0 +1,72 @@
+"""The full diagnosis beside peers that only parse the same chunks: python -m tests.benchmarks.diagnosis"""
+
+import json
+
+import httpx
+import httpx2
+import openai
+from httpx_sse import EventSource
+
+import llmforensics as lf
+from tests.benchmarks.streams import best_cpu_seconds, chunks, stream
+
+STREAMS = 10
+HEADERS = {"content-type": "text/event-stream"}
+
+
+def diagnose(traces):
+    for trace in traces:
+        assert lf.diagnose(trace).verdict == "ok"
+
+
+def parse_with_httpx_sse(bodies):
+    for body in bodies:
+        for event in EventSource(httpx.Response(200, headers=HEADERS, content=iter(body))).iter_sse():
+            if event.data != "[DONE]":
+                json.loads(event.data)
+
+
+def parse_lines(bodies):
+    for body in bodies:
+        for line in httpx.Response(200, content=iter(body)).iter_lines():
+            json.loads(line)
+
+
+def openai_stream(bodies):
+    queue = []
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, headers=HEADERS, content=iter(queue.pop())))
+    client = openai.OpenAI(api_key="k", base_url="http://localhost/v1", http_client=httpx2.Client(transport=transport))
+
+    def job():
+        queue.extend(bodies)
+        while queue:
+            with client.chat.completions.stream(model="demo-1", messages=[]) as events:
+                events.get_final_completion()
+
+    return job
+
+
+def compare(name, traces, *, with_sdk=False):
+    bodies = list(map(chunks, traces))
+    peer, parse = (
+        ("iter_lines + json.loads", parse_lines)
+        if name == "ollama"
+        else ("httpx-sse + json.loads", parse_with_httpx_sse)
+    )
+    jobs = {"diagnosis": lambda: diagnose(traces), peer: lambda: parse(bodies)}
+    best = best_cpu_seconds(jobs | ({"OpenAI SDK .stream()": openai_stream(bodies)} if with_sdk else {}), rounds=25)
+    each = {job: seconds / sum(map(len, bodies)) * 1e6 for job, seconds in best.items()}
+    ours = each.pop("diagnosis")
+    print(
+        f"{name:<24}{ours:5.2f} µs an event; "
+        + "; ".join(f"{job} {cost:.2f} µs ({cost / ours:.1f}x)" for job, cost in each.items())
+    )
+
+
+if __name__ == "__main__":
+    compare("openai_chat", [stream(seed=seed) for seed in range(STREAMS)], with_sdk=True)
+    compare("openai_chat, tool call", [stream(seed=seed, tool=True) for seed in range(STREAMS)])
+    for protocol in ("openai_responses", "anthropic_messages", "gemini", "ollama"):
+        compare(protocol, [stream(400, protocol, seed) for seed in range(STREAMS)])
+    compare("openai_chat, 10 events", [stream(10, seed=seed) for seed in range(100)])
+    compare("openai_chat, 50,000", [stream(50_000)])

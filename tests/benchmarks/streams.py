@@ -1,0 +1,43 @@
+"""Streams of a given length for the benchmarks, and how they are timed."""
+
+import time
+from random import Random
+
+from llmforensics.scenarios.build import Scenario, build
+from llmforensics.scenarios.draft import Tool
+
+
+def stream(events=400, protocol="openai_chat", seed=0, *, tool=False):
+    dice = Random(seed)
+    words = [" " + "".join(dice.choices("etaoinshrdlu", k=dice.randint(1, 8))) for _ in range(events - 4)]
+    words[::40] = ["船🙂"] * len(words[::40])
+
+    def lengthen(draft):
+        draft.text = words
+        if tool:
+            draft.text, draft.finish = [], "tool"
+            draft.tools = [Tool("call_1", '{"text": "' + ("".join(words) * 2)[: 7 * (events - 7)] + '"}')]
+
+    long = Scenario(
+        name="long", story="", stage="answer", change=lengthen, verdict="ok", codes=(), protocols=(), stream=True
+    )
+    return build([long], protocol, stream=True, seed=seed, model="demo-1")
+
+
+def chunks(trace):
+    position, pieces = 0, []
+    for size in trace.chunk_sizes:
+        pieces.append(trace.body[position : position + size])
+        position += size
+    return pieces
+
+
+def best_cpu_seconds(jobs, rounds):
+    """The jobs take turns, so that a busy machine slows them alike."""
+    best = dict.fromkeys(jobs, float("inf"))
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            began = time.process_time()
+            job()
+            best[name] = min(best[name], time.process_time() - began)
+    return best
