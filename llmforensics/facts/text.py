@@ -6,6 +6,7 @@ from typing import Literal
 
 from llmforensics.facts.model import TextFacts
 from llmforensics.facts.repetition import find_loop
+from llmforensics.privacy.filler import FILLER_CHARACTERS
 from llmforensics.protocols.adapter import Request
 from llmforensics.protocols.answer import Choice
 
@@ -50,7 +51,7 @@ def text_facts(text: str, choice: Choice, request: Request, *, tools_possible: b
 
 
 def _is_cumulative(pieces: list[str], text: str) -> bool:
-    if len(pieces) < 3:
+    if len(pieces) < 3 or set(pieces[-1]) <= FILLER_CHARACTERS:  # replayed filler is all alike
         return False
     if len(pieces[-1]) > len(pieces[1]) > len(pieces[0]) and all(b.startswith(a) for a, b in pairwise(pieces)):
         return True

@@ -117,6 +117,7 @@ def test_masking_keeps_widths_and_what_breaks_parsers():
 def test_masked_bytes_frame_and_fail_as_the_original_did():
     about_text = {
         "repetition",
+        "deltas_cumulative",
         "stop_leaked",
         "reasoning_leaked",
         "tool_call_in_text",
