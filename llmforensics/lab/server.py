@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from jupyterlab.labapp import LabApp
 
+_ANNOUNCEMENTS = "@jupyterlab/apputils-extension:announcements"
 _LOOPBACK = "127.0.0.1"
 
 
@@ -22,11 +23,12 @@ def serve(folder: Path, notebook: Path, *, port: int, open_browser: bool) -> Non
         "ServerApp.allow_root": True,  # as in most containers
         "ServerApp.answer_yes": True,
         "ServerApp.log_level": "ERROR",
+        "LabApp.log_level": "ERROR",
         "IdentityProvider.token": token,
         "LabApp.default_url": page,
         "LabApp.open_browser": open_browser,
         # An incident's notebook has no business calling out for news, updates or extensions.
-        "LabApp.news_url": None,
+        "ServerApp.tornado_settings": {"page_config_data": {"disabledExtensions": [_ANNOUNCEMENTS]}},
         "LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
         "LabApp.extension_manager": "readonly",
     }

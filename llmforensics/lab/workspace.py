@@ -49,7 +49,11 @@ def _analyse(folder: Path, paths: Sequence[str], call: str | None) -> Path:
     values = {"PATH": absolute[0] if len(absolute) == 1 else absolute, "CALL": call}
     cell.source = re.sub(r"(?m)^(PATH|CALL) = \S+", lambda line: f"{line[1]} = {values[line[1]]!r}", cell.source)
     NotebookClient(
-        notebook, allow_errors=True, record_timing=False, resources={"metadata": {"path": str(folder)}}
+        notebook,
+        extra_arguments=["--log-level=ERROR"],
+        allow_errors=True,
+        record_timing=False,
+        resources={"metadata": {"path": str(folder)}},
     ).execute()
     _write(notebook, target, subject=subject)
     return target

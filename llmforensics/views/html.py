@@ -61,7 +61,15 @@ def calls_html(calls: "Calls") -> str:
     rows = [[f"<b>{name}</b>" for name in TABLE_COLUMNS]]
     for number, d in enumerate(calls[:OVERVIEW_ROWS].diagnoses()):
         cells = [_text(cell) for cell in table_row(number, d)]
-        rows.append([cells[0], _badge(d.verdict, d.verdict), *cells[2:]])
+        unbroken = [f'<span style="white-space:nowrap">{cell}</span>' for cell in cells[2:-1]]
+        rows.append(
+            [
+                cells[0],
+                _badge(d.verdict, d.verdict),
+                *unbroken,
+                f'<span style="overflow-wrap:anywhere">{cells[-1]}</span>',
+            ]
+        )
     return _inert(f'{_table(rows)}<div style="opacity:.75">{_text(overview_footer(calls))}</div>')
 
 
