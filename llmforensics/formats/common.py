@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from llmforensics.privacy.labels import printable
-from llmforensics.trace import Headers
+from llmforensics.trace import Headers, header_value
 
 _STATUS_LINE = re.compile(r"HTTP/[\d.]+ +(\d{3})\b", re.ASCII)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -37,6 +37,19 @@ def parse_head(head: bytes) -> tuple[str, Headers]:
 def status_of(first_line: str) -> int | None:
     status = _STATUS_LINE.match(first_line)
     return int(status[1]) if status else None
+
+
+def request_url(target: str, headers: Headers, *, secure: bool) -> str:
+    """A request to a forward proxy has the whole URL as its target."""
+    origin = f"{'https' if secure else 'http'}://{header_value(headers, 'host') or ''}"
+    return printable(origin + target if target.startswith("/") else target)
+
+
+def epoch_time(seconds: float) -> datetime | None:
+    try:
+        return datetime.fromtimestamp(seconds, UTC)
+    except (ValueError, OverflowError, OSError):
+        return None
 
 
 def iso_time(text: object) -> datetime | None:

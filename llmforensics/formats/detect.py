@@ -8,7 +8,7 @@ from urllib.parse import urljoin
 from msgspec.structs import replace
 
 from llmforensics.checks.catalogue import CAPTURE_COMMAND
-from llmforensics.formats import bare_body, cassette, curl_include, curl_trace, har, native
+from llmforensics.formats import bare_body, cassette, curl_include, curl_trace, flow, har, native, pcap
 from llmforensics.formats.common import CaptureError, NotACaptureError
 from llmforensics.privacy.credentials import clean_url, drop_credentials
 from llmforensics.privacy.labels import printable, top_keys
@@ -18,11 +18,10 @@ from llmforensics.wire.compression import MAX_DECODED_BYTES, decompress
 from llmforensics.wire.documents import scan_documents
 
 # Each has recognises(bytes) and read(bytes). The first that recognises a file reads it.
+BINARY_FORMATS = (pcap, flow)
 FORMATS = (har, native, curl_include, cassette, curl_trace, bare_body)
 
 _UNSUPPORTED = {
-    "a packet capture": rb"\A(?:\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\n\r\r\n)",
-    "a mitmproxy flow file (export it as HAR)": rb"\A\d+:\d+:\w+[;,]",
     "the output of curl -v": rb"(?m)^> [A-Z]+ \S+ HTTP/|^\* +Trying ",
 }
 _FOLLOWS_WITHIN = 50  # entries; a browser logs other requests in between
@@ -63,6 +62,10 @@ def _read(data: bytes) -> Iterator[Trace | CaptureError]:
             if not native.recognises(unpacked.data):  # whole lines before the cut are still good
                 return
         data = unpacked.data
+    for module in BINARY_FORMATS:
+        if module.recognises(data):
+            yield from module.read(data)
+            return
     try:
         text = data.decode(json.detect_encoding(data), "surrogateescape").encode(errors="surrogateescape")
     except UnicodeError:
