@@ -7,7 +7,6 @@ from urllib.parse import quote
 
 from jupyterlab.labapp import LabApp
 
-_ANNOUNCEMENTS = "@jupyterlab/apputils-extension:announcements"
 _LOOPBACK = "127.0.0.1"
 
 
@@ -28,7 +27,7 @@ def serve(folder: Path, notebook: Path, *, port: int, open_browser: bool) -> Non
         "LabApp.default_url": page,
         "LabApp.open_browser": open_browser,
         # An incident's notebook has no business calling out for news, updates or extensions.
-        "ServerApp.tornado_settings": {"page_config_data": {"disabledExtensions": [_ANNOUNCEMENTS]}},
+        "LabApp.news_url": None,
         "LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
         "LabApp.extension_manager": "readonly",
     }

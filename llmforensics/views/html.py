@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from llmforensics.checks.catalogue import CAPTURE_COMMAND, CODES, Layer
@@ -60,16 +61,9 @@ def layer_html(d: Diagnosis, layer: Layer) -> Html:
 def calls_html(calls: "Calls") -> str:
     rows = [[f"<b>{name}</b>" for name in TABLE_COLUMNS]]
     for number, d in enumerate(calls[:OVERVIEW_ROWS].diagnoses()):
-        cells = [_text(cell) for cell in table_row(number, d)]
-        unbroken = [f'<span style="white-space:nowrap">{cell}</span>' for cell in cells[2:-1]]
-        rows.append(
-            [
-                cells[0],
-                _badge(d.verdict, d.verdict),
-                *unbroken,
-                f'<span style="overflow-wrap:anywhere">{cells[-1]}</span>',
-            ]
-        )
+        first, _, *middle, source = table_row(number, d)
+        cells = (f'<span style="white-space:nowrap">{_text(cell)}</span>' for cell in middle)
+        rows.append([first, _badge(d.verdict, d.verdict), *cells, _text(PurePath(source).name)])
     return _inert(f'{_table(rows)}<div style="opacity:.75">{_text(overview_footer(calls))}</div>')
 
 
