@@ -111,11 +111,11 @@ class Server:
         server = await asyncio.start_server(self._accept, sock=listener, backlog=1024)
         await self._stopping.wait()
         server.close()
+        if self._on_stop:
+            await self._on_stop()
         for task in self._connections:
             task.cancel()
         await asyncio.gather(*self._connections, return_exceptions=True)
-        if self._on_stop:
-            await self._on_stop()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

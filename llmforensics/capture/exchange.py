@@ -29,9 +29,9 @@ _BY_NAME: dict[str, How] = {
     "ReadError": "reset",
     "RemoteProtocolError": "early_close",
     "ProxyError": "connect",
-    "CancelledError": "cancel",
-    "Cancelled": "cancel",
-    "KeyboardInterrupt": "cancel",
+    "CancelledError": "closed",
+    "Cancelled": "closed",
+    "KeyboardInterrupt": "closed",
 }
 
 
@@ -140,6 +140,8 @@ class Exchange:
                     if self.room < 0
                     else None,
                 )
+            if self.recorder.stopping and ending.how == "closed":
+                trace = replace(trace, ending=None, partial="the recording proxy was stopped during the call")
             self.chunks = []
             # A retry or a redirect's target tells how a kept failure came out.
             self.recorder.finish(self.name, trace, always_keep=self.follows_redirect or self.attempt.number > 0)

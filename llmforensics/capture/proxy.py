@@ -44,7 +44,11 @@ def start_proxy(
         else:
             await _pass_down(response, client)
 
-    return Server(relay, host, port, on_stop=transport.aclose)
+    async def stop() -> None:
+        recorder.stopping = True
+        await transport.aclose()
+
+    return Server(relay, host, port, on_stop=stop)
 
 
 def _origin(upstream: str) -> httpx.URL:

@@ -57,6 +57,7 @@ class Recorder:
         )
         self.store = Store(Path(folder).expanduser().absolute(), rotate_bytes=rotate_bytes, expire_days=expire_days)
         self.counts: Counter[str] = Counter(kept=0, sampled_out=0, errors=0)
+        self.stopping = False  # calls that end from now on were cut by us
         self.shield = _Shield(self)
         self._hasher = Hasher(for_writing=True)
         self._counting = threading.RLock()

@@ -182,6 +182,11 @@ _TABLE = (
          "The stream holds lines that parsers skip",
          "SSE parsers ignore lines that are not data, event, id, retry or a comment, whatever those lines say.",
          "Make the server send that content as a data: event, or as a comment."),
+    Code("leading_bom", "events", "warn", "gateway", "never",
+         "A byte order mark hides the first event",
+         "It is legal, but the OpenAI and Anthropic SDKs skip the line that it begins. This is reported only if "
+         "that event holds output.",
+         "Make the server write UTF-8 without a byte order mark."),
     Code("event_too_large", "events", "warn", "provider", "never",
          "An event is over 128 KiB",
          "It is legal, but line readers with a limit of 64 or 128 KiB stop at it.",

@@ -65,7 +65,7 @@ def walk(case: Case) -> Chain:
     for finding in everything:
         _locate(case, finding)
     fold(everything, client_closed=case.client_closed)
-    findings = list(_worth_listing([finding for finding in everything if not finding.folded_under]))
+    findings = list(_worth_listing(case, [finding for finding in everything if not finding.folded_under]))
     symptoms = [finding for finding in everything if finding.folded_under]
     steps = [_step(layer, skipped.get(layer) or LAYERS[layer].describe(case), findings, symptoms) for layer in LAYERS]
     return Chain(_OUTCOMES[findings[0].severity][0] if findings else "ok", findings, symptoms, steps)
@@ -94,7 +94,8 @@ def _from_flaw(flaw: Flaw) -> Finding:
     finding = found(flaw.code, f"{flaw.detail} {', '.join(flaw.keys)}".rstrip(), event=flaw.event, start=start, end=end)
     if flaw.harmless:
         finding.severity, finding.retry = "warn", "never"
-        finding.action = "Make the server close the last event too: strict parsers discard it."
+        if flaw.code == "event_unterminated":
+            finding.action = "Make the server close the last event too: strict parsers discard it."
     return finding
 
 
@@ -111,12 +112,13 @@ def _locate(case: Case, finding: Finding) -> None:
             finding.time = case.timeline.time_of(finding.end)
 
 
-def _worth_listing(findings: list[Finding]) -> Iterator[Finding]:
+def _worth_listing(case: Case, findings: list[Finding]) -> Iterator[Finding]:
     """Each code once, worst first. The request only explains, so it comes after what it explains."""
     findings.sort(key=lambda finding: (_SEVERITIES.index(finding.severity), finding.layer == "request"))
-    listed = set()
+    error, listed = case.facts.error, set()
+    other_reason = error and (error.kind not in (None, "not_found", "request") or "model" in (error.code or "").lower())
     for finding in findings:
-        explains = finding.code != "path_missing_prefix" or findings[0].code in _WRONG_ADDRESS
+        explains = finding.code != "path_missing_prefix" or (findings[0].code in _WRONG_ADDRESS and not other_reason)
         if explains and finding.code not in listed:
             listed.add(finding.code)
             yield finding

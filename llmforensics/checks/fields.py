@@ -76,6 +76,7 @@ def describe_output(choice: ChoiceFacts) -> str:
         choice.tools and count(len(choice.tools), "tool call"),
         choice.refusal_chars and "a refusal",
         choice.other_output and "other output",
+        choice.server_tools and "the work of server-side tools",
     )
     output = ", ".join(part for part in parts if isinstance(part, str)) or "no text and no tool call"
     return output + (
@@ -99,6 +100,8 @@ def has_reasoned(facts: Facts, choice: ChoiceFacts) -> bool:
 def _no_answer(facts: Facts, choice: ChoiceFacts) -> Finding:
     request, usage, finish = facts.request, facts.usage, choice.finish
     place = {"event": finish.event if finish else len(facts.events) - 1, "choice": choice.index}
+    if choice.server_tools:  # their results may be all that the caller wanted
+        return found("output_empty", "server-side tools ran, and no text follows them", severity="warn", **place)
     if choice.reasoning_chars or choice.text.think_tags:
         stops = ", and the request has stop strings" if request.stop_strings else ""
         size = count(choice.reasoning_chars or choice.text_chars, "character")

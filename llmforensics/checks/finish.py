@@ -17,9 +17,10 @@ def check(case: Case) -> Iterator[Finding]:
         return
     if facts.recognised and not facts.choices and not facts.ended:
         yield found("finish_missing", f"it ends after {count(last + 1, 'event')}, before any output", event=last)
+    any_tool = any(choice.tools or choice.other_output or choice.server_tools for choice in facts.choices)
     for choice in facts.choices:
         if choice.finish:
-            yield from _finish(facts, choice, choice.finish)
+            yield from _finish(facts, choice, choice.finish, any_tool=any_tool)
         elif facts.ended:
             detail = "the response is complete, but gives no finish reason"
             action = "Make the server send a finish reason: without it, a cut answer looks whole."
@@ -49,7 +50,7 @@ def describe(case: Case) -> Seen:
     return Seen(text)
 
 
-def _finish(facts: Facts, choice: ChoiceFacts, last: Finish) -> Iterator[Finding]:
+def _finish(facts: Facts, choice: ChoiceFacts, last: Finish, *, any_tool: bool) -> Iterator[Finding]:
     # Gemini marks chunks that are not the last as unspecified.
     finishes = [item for item in choice.finishes if item.value != "FINISH_REASON_UNSPECIFIED"] or [last]
     finish = next((item for item in finishes if item.kind in _FAULTS), last)  # a later "stop" must not hide a fault
@@ -63,7 +64,7 @@ def _finish(facts: Facts, choice: ChoiceFacts, last: Finish) -> Iterator[Finding
         yield found("finish_error", detail, **place)
     elif finish.kind == "paused":
         yield found("finish_paused", detail, **place)
-    elif finish.kind == "tool" and not any(other.tools or other.other_output for other in facts.choices):
+    elif finish.kind == "tool" and not any_tool:
         yield found("finish_mismatch", f"{detail}, but there is no tool call", **place)
     elif choice.tools and facts.has_tool_finish and only_stops and not facts.request.tool_forced:
         yield found("finish_mismatch", f"{detail} after {count(len(choice.tools), 'tool call')}", **place)

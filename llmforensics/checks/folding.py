@@ -24,6 +24,7 @@ _SYMPTOMS: dict[str, set[str]] = {
     "event_not_json": _LOST_EVENTS | {"event_order", "stray_lines"},
     "json_invalid": _LOST_EVENTS,
     "error_in_body": _LOST_EVENTS - {"no_events"} | {"finish_error", "finish_conflict", "data_after_done"},
+    "tool_args_invalid": {"tool_call_malformed"},
     "unknown_shape": _STOPPED | _NO_ENDING,
     "choices_empty": _NO_ENDING,
     "finish_missing": _STOPPED | _NO_ENDING - {"finish_missing"},
@@ -54,11 +55,17 @@ def fold(findings: list[Finding], *, client_closed: bool) -> None:
         for finding in findings if reason else ():
             if reason and finding.code in ("body_truncated", "event_unterminated", "finish_missing"):
                 finding.folded_under = reason.code
+    by_code: dict[str, dict[int | None, list[Finding]]] = {}
+    for finding in findings:
+        by_code.setdefault(finding.code, {}).setdefault(finding.choice, []).append(finding)
     for cause in findings:
         if cause.folded_under:
             continue
-        symptoms = _SYMPTOMS_OF_WARNINGS.get(cause.code) or (cause.severity != "warn" and _SYMPTOMS.get(cause.code))
-        for finding in findings if symptoms else ():
-            same_choice = cause.choice is None or finding.choice in (None, cause.choice)
-            if symptoms and finding.code in symptoms and same_choice:
-                finding.folded_under = finding.folded_under or cause.code
+        symptoms = (
+            _SYMPTOMS_OF_WARNINGS.get(cause.code) or (cause.severity != "warn" and _SYMPTOMS.get(cause.code)) or ()
+        )
+        for by_choice in filter(None, map(by_code.get, symptoms)):
+            # What happened to one choice explains nothing about another.
+            for choice in list(by_choice) if cause.choice is None else (None, cause.choice):
+                for finding in by_choice.pop(choice, ()):
+                    finding.folded_under = finding.folded_under or cause.code

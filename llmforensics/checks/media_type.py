@@ -66,8 +66,6 @@ def _unexpected_framing(case: Case) -> Finding | None:
         return found("media_type_mismatch", f"this API streams JSON lines, but {detail}", header="content-type")
     if got == "ndjson" and case.trace.body_form == "pasted":
         return None  # clients log events without their data: prefix
-    if wanted == "ndjson" and facts.streamed:
-        return None
     return found(
         "json_for_stream",
         detail + (" with an error in it" if facts.error else ""),

@@ -96,7 +96,9 @@ def _redirect(trace: Trace) -> Finding:
     if trace.redirect == "followed_without_body":
         detail += ", and following it dropped the request's body"
     else:
-        detail += ", and was not followed" + ("" if trace.status in (307, 308) else " (which would drop the body)")
+        detail += ", and the capture does not show it followed" + (
+            "" if trace.status in (307, 308) else " (which would drop the body)"
+        )
     return found("redirected", detail, header="location")
 
 
@@ -122,7 +124,7 @@ def _code_for(case: Case, status: int) -> str:
         return "quota_exhausted"
     if status == 403 and case.facts.events.framing in ("html", "text") and _behind_edge(case):
         return "edge_blocked"
-    if status in (401, 403, 407) or (kind == "auth" and status == 400):
+    if (status in (401, 403, 407) and kind != "filtered") or (kind == "auth" and status == 400):
         return "auth_failed"
     return {404: "not_found", 410: "not_found", 429: "rate_limited"}.get(status, "bad_request")
 

@@ -41,7 +41,7 @@ def derive(trace: Trace) -> tuple[Facts, Content]:
     protocol = adapter_for_path(trace.address.path) if trace.llm_call else None
     request = protocol.read_request(document, url) if protocol else Request()
     body, body_facts = decode_body(trace)
-    events = split_events(body, sse_expected=request.framing == "sse")
+    events = split_events(body, request.framing)
     # Many web applications have an /api/chat of their own.
     if protocol is None or url.endswith("/api/chat"):
         by_shape = adapter_for_shape(events.payloads)
@@ -49,13 +49,14 @@ def derive(trace: Trace) -> tuple[Facts, Content]:
             protocol, request = by_shape, by_shape.read_request(document, url)
             if "stream" not in (document or {}):
                 request.framing = None  # off the protocol's path, its default says nothing
+            events = split_events(body, request.framing)
     streamed = _is_stream(events, request)
     answer = read_answer(body, events, protocol, streamed=streamed, failed=(trace.status or 0) >= 400)
     content = Content(body, events.payloads, answer, document, request.messages)
     asked = _request_facts(trace, request, captured=document is not None)
     if events.framing == "array" and not streamed and not answer.error:
         answer.flaw("unknown_shape", "the body is a JSON array, not an object", span=(0, len(body)))
-    whole_document = events.framing == "json" and answer.marks.get(0) != "broken" and request.framing != "ndjson"
+    whole_document = events.framing == "json" and answer.marks.get(0) != "broken"
     closed_array = events.framing == "array" and not events.unterminated
     last_is_broken = answer.marks.get(len(events.ends) - 1) == "broken"
     facts = Facts(
@@ -103,9 +104,6 @@ def request_facts(trace: Trace) -> RequestFacts:
 def _is_stream(events: Events, request: Request) -> bool:
     if events.framing == "array":
         return b'"candidates"' in b"".join(events.payloads[:3]) or request.framing == "array"
-    if events.framing == "json":
-        # One line is a whole NDJSON stream.
-        return request.framing == "ndjson" and b"\n" not in events.payloads[0].strip()
     return events.framing in ("sse", "ndjson")
 
 
@@ -158,6 +156,7 @@ def _choice_facts(index: int, choice: Choice, request: Request, asked: RequestFa
         refusal_chars=sum(map(len, choice.refusal)),
         reasoned=choice.reasoned,
         other_output=choice.other_output,
+        server_tools=choice.server_tools,
         text_field_seen=choice.text_field_seen,
         role_missing=choice.role_missing,
         tools=tools,

@@ -74,6 +74,7 @@ class ChoiceFacts(Struct, kw_only=True, omit_defaults=True):
     refusal_chars: int = 0
     reasoned: bool = False
     other_output: bool = False
+    server_tools: bool = False
     text_field_seen: bool = False
     role_missing: bool = False
     tools: list[ToolFacts] = []

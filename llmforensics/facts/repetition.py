@@ -1,15 +1,18 @@
 """Finds an answer that loops, in time linear in its length."""
 
+import re
+
 from llmforensics.facts.model import Loop
 from llmforensics.privacy.filler import FILLER_CHARACTERS
 
 LONGEST_UNIT = 200
 FEWEST_REPEATS = 8
 SHORTEST_RUN = 200
-LONGEST_LAYOUT = 2000  # rules, tables and padding repeat by design, but not for this long
+LONGEST_LAYOUT = 2000  # rules, tables, padding and lists of numbers repeat by design, but not for this long
 
 # Every run long enough to count holds a probe, and that probe's recurrence one unit later.
 _STRIDE, _PROBE = 100, 64
+_NUMBERS = re.compile(r"(?=.*,)[\d\s,.\[\]-]+", re.DOTALL)
 _LAYOUT = set("-=_*~#:+. \t─━═│┼")
 
 
@@ -21,7 +24,10 @@ def find_loop(text: str) -> Loop | None:
         again = text.find(probe, position + 1, reach)
         while again != -1:
             unit = again - position
-            start, end = _run(text, position, unit)
+            # A run that counts has three more units on one side or the other; most recurrences do not.
+            thrice = text[position:again] * 3
+            likely = text.startswith(thrice, again) or text.endswith(thrice, 0, position)
+            start, end = _run(text, position, unit) if likely else (position, again)
             if end - start >= max(SHORTEST_RUN, FEWEST_REPEATS * unit):
                 if _counts(text[position:again], end - start):
                     return Loop(start, unit, (end - start) // unit)
@@ -50,4 +56,4 @@ def _run(text: str, position: int, unit: int) -> tuple[int, int]:
 def _counts(unit: str, run: int) -> bool:
     if set(unit) <= FILLER_CHARACTERS:  # a masked trace that was replayed
         return False
-    return run >= LONGEST_LAYOUT or not ("|" in unit or set(unit) <= _LAYOUT)
+    return run >= LONGEST_LAYOUT or not ("|" in unit or set(unit) <= _LAYOUT or _NUMBERS.fullmatch(unit))

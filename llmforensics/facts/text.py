@@ -12,7 +12,9 @@ from llmforensics.protocols.answer import Choice
 
 # UTF-8 read as Latin-1 or windows-1252: a lead byte's letter, then the right number of continuation bytes' signs.
 _TAIL = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
-_MOJIBAKE = re.compile(f"[ÂÃÐÑ]{_TAIL}|[à-ï](?!\xa0[»–—]|[…’”]){_TAIL}{{2}}|ð{_TAIL}{{3}}")
+_NO_PUNCTUATION = "(?![\xa0…’”»])"  # which may well follow an accented letter
+_MOJIBAKE = re.compile(f"[ÂÃÐÑ]{_NO_PUNCTUATION}{_TAIL}|[à-ï]{_NO_PUNCTUATION}{_TAIL}{{2}}|ð{_TAIL}{{3}}")
+_THINK_TAGS = (("<think>", "</think>"), ("<thinking>", "</thinking>"), ("[THINK]", "[/THINK]"))
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _END_TOKEN = re.compile(
     r"<\|(?:im_end|eot_id|eom_id|end|endoftext|end_of_text|return|eot|END_OF_TURN_TOKEN)\|>|<end_of_turn>"
@@ -22,7 +24,8 @@ _TOOL_MARKUP = re.compile(
     r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|<function_calls>|<invoke name=|<\|tool_call"
     r"|<｜tool▁call|<｜DSML｜|to=functions\."
 )
-_CALL_AS_JSON = re.compile(r'\s*(?:```\w*\s*)?\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([^"]+)"')
+_CALL_AS_JSON = re.compile(r"\s*+(?:```\w*+\s*+)?\[?\s*+\{")
+_CALL_NAME = re.compile(r'"name":\s*"([^"]+)"')
 
 
 def whole_text(pieces: list[str]) -> str:
@@ -39,10 +42,9 @@ def text_facts(text: str, choice: Choice, request: Request, *, tools_possible: b
     prose = text
     if "`" in text:  # an answer may well explain such markup in a code span
         prose = _CODE.sub(lambda code: "_" * len(code[0]), text)
-    if "<" in prose:
-        facts.think_tags = _think_tags(prose)
-        if (token := _END_TOKEN.search(prose)) and not (token[0].startswith("</s>") and "<s>" in prose):
-            facts.leaked_stop = ("token", token.start())
+    facts.think_tags = _think_tags(prose)
+    if "<" in prose and (token := _END_TOKEN.search(prose)) and not (token[0].startswith("</s>") and "<s>" in prose):
+        facts.leaked_stop = ("token", token.start())
     if hits := [at for stop in request.stop if (at := text.find(stop)) != -1]:
         facts.leaked_stop = ("string", min(hits))
     if tools_possible and not choice.tools:
@@ -71,17 +73,29 @@ def _garbled(text: str) -> tuple[Literal["replacement", "surrogate", "mojibake"]
 
 
 def _think_tags(prose: str) -> Literal["paired", "nothing_after", "unopened", "unclosed"] | None:
-    before, closing, after = prose.partition("</think>")
-    if not closing:
-        return "unclosed" if prose.lstrip().startswith("<think>") else "unopened" if "<|channel|>" in prose else None
-    if "<think>" not in before:
-        return "unopened"
-    return "paired" if after.strip() or not before.lstrip().startswith("<think>") else "nothing_after"
+    for opening, closing in _THINK_TAGS:
+        before, closed, after = prose.partition(closing)
+        opens_answer = before.lstrip().startswith(opening)
+        if closed:
+            return (
+                "unopened"
+                if opening not in before
+                else "paired"
+                if after.strip() or not opens_answer
+                else "nothing_after"
+            )
+        if opens_answer:
+            return "unclosed"
+    # gpt-oss marks its channels, and the marks run together once its special tokens are stripped.
+    return (
+        "unopened" if "<|channel|>" in prose or (prose.startswith("analysis") and "assistantfinal" in prose) else None
+    )
 
 
 def _tool_markup(text: str, prose: str, tool_names: list[str]) -> int | None:
     if ("<" in prose or "[TOOL" in prose or "to=" in prose) and (markup := _TOOL_MARKUP.search(prose)):
         return markup.start()
-    if (call := _CALL_AS_JSON.match(text)) and call[1] in tool_names:
-        return 0
-    return None
+    if tool_names and (at := text.find("```tool_code")) != -1:
+        return at
+    names_a_tool = tool_names and _CALL_AS_JSON.match(text) and set(_CALL_NAME.findall(text)) & set(tool_names)
+    return 0 if names_a_tool and ('"arguments"' in text or '"parameters"' in text) else None

@@ -1,12 +1,14 @@
 """What to send and when, to play a trace back. The transport and the server both follow it."""
 
+import gzip
 from collections.abc import Callable, Iterable
 from itertools import accumulate, chain, pairwise, repeat
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from llmforensics.diagnosis import diagnose
+from llmforensics.diagnosis import Diagnosis, diagnose
 from llmforensics.formats.common import CaptureError
 from llmforensics.trace import Trace
 from llmforensics.wire.body import decode_body
@@ -59,13 +61,14 @@ def write_script(trace: Trace, speed: float) -> Script:
     finale = _FINALES.get(trace.ending.how, "end") if trace.ending else "end"
     if finale == "end" and (trace.partial or "body_truncated" in d.codes):
         finale = "hang" if trace.partial or d.case.client_closed else "close"
+    trace, keeps_coding = _with_playable_body(d)
     scale, body, phases = 1 / speed if speed else 0.0, trace.body or b"", trace.phases
     sizes = trace.chunk_sizes or [len(body)]
     times = trace.chunk_times or [phases.total or 0.0] * len(sizes)
     spans = pairwise(accumulate(sizes, initial=0))
     return Script(
         status=trace.status or (None if trace.body is None else 200),
-        headers=_headers(trace, d.facts.events.framing, cut=finale == "close"),
+        headers=_headers(trace, d.facts.events.framing, cut=finale == "close", keeps_coding=keeps_coding),
         headers_at=(phases.headers or 0) * scale,
         chunks=[
             (time * scale, body[start:end]) for time, (start, end) in zip(times, spans, strict=True) if end > start
@@ -75,11 +78,23 @@ def write_script(trace: Trace, speed: float) -> Script:
     )
 
 
-def _headers(trace: Trace, framing: str, *, cut: bool) -> list[tuple[bytes, bytes]]:
+def _with_playable_body(d: Diagnosis) -> tuple[Trace, bool]:
+    """A trace whose bytes do to a client what the original's did, and whether its Content-Encoding goes with them."""
+    trace, problem = d.trace, d.facts.body.coding_problem if d.facts.body else None
+    data, stored = decode_body(replace(trace, body_form="stored"))
+    if problem == "cut" and d.case.client_closed:  # the client left before the compressed data's trailer
+        return replace(trace, body=data, chunk_sizes=stored.chunk_sizes), False
+    if problem == "undeclared" and not stored.codings:  # masking decoded it, which also took the fault away
+        packed = gzip.compress(data, mtime=0)
+        return replace(trace, body=packed, chunk_sizes=None, chunk_times=None), False
+    return trace, bool(stored.codings) or problem in ("not_applied", "corrupt")
+
+
+def _headers(trace: Trace, framing: str, *, cut: bool, keeps_coding: bool) -> list[tuple[bytes, bytes]]:
     """The stored headers, made true of the bytes that will be sent."""
     headers = [(name, value) for name, value in trace.headers or () if value and name not in _OWN_HEADERS]
-    body, as_on_wire = trace.body or b"", trace.body_form == "raw" and trace.content == "full"
-    if not as_on_wire and not decode_body(trace)[1].codings:
+    body = trace.body or b""
+    if not keeps_coding:
         headers = [(name, value) for name, value in headers if name != "content-encoding"]
     if not trace.header("content-type") and not trace.lacks_header("content-type"):
         guesses = {

@@ -16,6 +16,8 @@ CONTAINERS = _words("""
     usage usageMetadata prompt_tokens_details completion_tokens_details input_tokens_details output_tokens_details
     error errors details violations base_resp data result
 """)
+# Deeper in a document, an object under these is the model's own JSON, but for Gemini's content.
+SOMETIMES_ANSWERS = _words("content output data result response thinking summary")
 # Strings under these stay if they are one lower-case or upper-case word.
 ENUMERATIONS = _words("object type role status finish_reason stop_reason done_reason finishReason blockReason reason")
 # Strings under these stay if they look like a name, and not like prose.

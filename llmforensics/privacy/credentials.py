@@ -27,9 +27,11 @@ _KEPT_HEADER = re.compile(
 )
 _KEPT_QUERY = {"alt", "$alt", "api-version", "beta"}
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|passw|sig|credential|session|jwt|^code$", re.IGNORECASE)
+# A JSON field, or a query parameter of a URL in one. `vague` names are common in ordinary data too.
 _SECRET_FIELD = re.compile(
-    rb'"(?:(?:x-)?api[_-]?key|authorization(?:_token)?|(?:access|refresh|id|session)_?token|client_?secret|password'
-    rb'|connection_string|key|token)"\s*:\s*"((?:[^"\\]|\\.)+)"',
+    rb'["?&](?:[\w-]{0,30}(?:api[_-]?key|secret(?:_access_key|_key)?|password|(?:access|refresh|id|session|auth)[_-]?token)'
+    rb"|authorization(?:_token)?|connection_string|virtual_key|(?P<vague>key|token))"
+    rb'(?:"\s*:\s*"(?P<field>(?:[^"\\]++|\\.)++)(?=")|=(?P<parameter>[^&"\\\s]++))',
     re.IGNORECASE,
 )
 _REDACTED = re.compile(r"\W*(redacted|filtered|scrubbed|masked|x{3,}|\*{3,})\W*|<[A-Z][A-Z0-9_ -]*>", re.IGNORECASE)
@@ -96,6 +98,9 @@ def _secrets(trace: Trace) -> Iterator[str]:
     for name, value in (*(trace.request_headers or ()), *(trace.headers or ())):
         if value and _is_secret(name):
             yield from _header_secrets(name, value)
+        elif value and value.startswith("{"):  # gateways take their configuration, keys and all, in a header
+            yield from _field_secrets(value.encode(errors="replace"))
+    yield from _field_secrets(trace.request_body or b"")
     for url in filter(None, (trace.url, trace.header("location"))):
         if user_info := re.search(r"//([^/?#]*)@", url):
             yield from map(unquote, user_info[1].split(":"))
@@ -112,6 +117,12 @@ def _is_kept(name: str) -> bool:
 @lru_cache(1024)
 def _is_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _is_kept(name) and "authenticate" not in name
+
+
+def _field_secrets(data: bytes) -> Iterator[str]:
+    for match in _SECRET_FIELD.finditer(data):
+        if match["parameter"] or not match["vague"]:
+            yield (match["field"] or match["parameter"]).decode(errors="replace").removeprefix("Bearer ")
 
 
 def _header_secrets(name: str, value: str) -> Iterator[str]:
@@ -145,4 +156,8 @@ def _overwrite_text(text: str, secrets: list[bytes]) -> str:
 
 
 def _overwrite_fields(data: bytes) -> bytes:
-    return _SECRET_FIELD.sub(lambda field: field[0][: -len(field[1]) - 1] + b"*" * len(field[1]) + b'"', data)
+    def overwrite(match: re.Match[bytes]) -> bytes:
+        size = len(match["field"] or match["parameter"])
+        return match[0][:-size] + b"*" * size
+
+    return _SECRET_FIELD.sub(overwrite, data)

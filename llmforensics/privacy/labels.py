@@ -3,6 +3,7 @@
 import re
 
 HIDDEN = "(hidden)"
+_KEY = re.compile(r"[a-z_]\w{0,39}|[A-Z][a-z]\w{0,38}", re.ASCII)
 _LABEL = re.compile(r"[\w.:/@+$\[\]<>=-]{1,120}", re.ASCII)
 
 
@@ -14,7 +15,8 @@ def label(value: object) -> str | None:
 
 
 def top_keys(document: object) -> tuple[str, ...]:
-    return tuple(label(key) or HIDDEN for key in list(document)[:12]) if isinstance(document, dict) else ()
+    keys = list(document)[:12] if isinstance(document, dict) else ()
+    return tuple(key if _KEY.fullmatch(key) else HIDDEN for key in keys)
 
 
 def printable(text: str) -> str:

@@ -34,9 +34,11 @@ class _Scope:
 
     __slots__ = ("error", "key", "marks", "parent", "protocol")
 
-    def __init__(self, parent: "_Scope | None", key: str | None) -> None:
+    def __init__(self, parent: "_Scope | None", key: str | None, *, is_object: bool) -> None:
         self.parent, self.key = parent, key
         self.protocol: bool = parent is None or (parent.protocol and (key is None or key in allowed.CONTAINERS))
+        if parent and parent.parent and is_object and key in allowed.SOMETIMES_ANSWERS:
+            self.protocol &= (parent.parent.key, key) == ("candidates", "content")
         self.error: bool = key in ("error", "errors") or (parent is not None and parent.error)
         self.marks: dict[str | None, bytes] = {}  # the values that tell its fragments from another choice's or call's
 
@@ -108,7 +110,7 @@ class _Masker:
         body, out = self.body, self.out
         scope: _Scope | None = None
         key: str | None = None
-        line_start = position
+        line_start, lost = position, False
         while token := _TOKEN.match(body, position):
             kind, position = token.lastindex, token.end()
             if kind == _COLON:
@@ -121,7 +123,8 @@ class _Masker:
                 if key == "created_at" or not (kept or key == _COUNTER_KEY):
                     self.holes.append((*token.span(_TEXT), scope, key))
             elif kind == _OPEN:
-                scope = _Scope(scope, key)
+                scope = _Scope(scope, key, is_object=token[kind] == b"{")
+                scope.protocol &= not lost
             elif kind == _CLOSE:
                 scope = scope and scope.parent
             elif kind in (_NUMBER, _LITERAL):
@@ -139,6 +142,8 @@ class _Masker:
                     continue  # a value may stand on the line after its key
             else:
                 position = self._line(token, at_line_start=token.start() in (line_start, 3) or scope is None)
+                if scope and position != token.end(_FIELD):  # the masked rest of the line may have held brackets
+                    scope, lost = None, True
             key = None
         return len(body)
 

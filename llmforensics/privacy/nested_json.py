@@ -11,7 +11,7 @@ from llmforensics.privacy.filler import fill_string
 _UNIT = re.compile(rb"\\u[0-9a-fA-F]{4}|\\.|.", re.DOTALL)
 _ESCAPES = dict(zip(b'"\\/bfnrt', '"\\/\b\f\n\r\t', strict=True))
 _TOKEN = re.compile(
-    r'"(?P<string>(?:[^"\\]|\\.?)*+)"?|(?P<number>-?\d[\d.eE+-]*)|(?P<syntax>\s*[{}\[\]:,]\s*|true|false|null|\s+\Z)'
+    r'"(?P<string>(?:[^"\\]|\\.?)*+)"?|(?P<number>-?\d[\d.eE+-]*)|(?P<syntax>\s*+[{}\[\]:,]\s*|true|false|null|\s++\Z)'
     r"|[^\"{}\[\]]+",
     re.DOTALL | re.ASCII,
 )
@@ -19,7 +19,7 @@ _IN_STRING = re.compile(r'\\u[0-9a-fA-F]{0,4}|\\["\\/bfnrt]?|[\x00-\x1f]')
 _LOOKS_LIKE_JSON = re.compile(
     rb'_(?:```(?:json)?_)?(?:\{_(?:\\"|\})|\[_(?:[{\[]|\\"))'.replace(b"_", rb"(?: |\\[nrt])*+")
 )
-_WRAPPING = re.compile(r"\s*```(?:json)?\s*|\A\s+|\s+\Z")
+_WRAPPING = re.compile(r"(?<!\s)\s*+(?:```(?:json)?\s*|\Z)|```(?:json)?\s*|\A\s+")
 
 
 def mask_fragments(fragments: list[bytes], *, only_if_json: bool) -> list[bytes]:

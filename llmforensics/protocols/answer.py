@@ -45,7 +45,8 @@ class Choice(Struct):
     last_message: int = 0  # where in `text` the last message or block begins
     text_field_seen: bool = False
     reasoned: bool = False  # reasoning without readable text
-    other_output: bool = False  # images, audio, or the work of server-side tools
+    other_output: bool = False  # images, audio, or a request that the client must act on
+    server_tools: bool = False
     role_missing: bool = False
     finishes: dict[str | int, int] = {}  # each finish value, with the event that first gave it
 
@@ -104,7 +105,7 @@ class Answer:
         self.marks.setdefault(event, "usage")
 
     def finish(self, event: int, choice: Choice, reason: object) -> None:
-        if reason and isinstance(reason, str | int):
+        if reason and isinstance(reason, str | int) and reason != "null":
             choice.finishes.setdefault(reason, event)
             self.marks[event] = "finish"
 

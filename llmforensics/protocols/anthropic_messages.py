@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from llmforensics.protocols.adapter import Adapter, Request, sse_if_asked
 from llmforensics.protocols.answer import Answer, Choice, ToolCall
-from llmforensics.protocols.lookup import as_json, dig, objects, string, strings
+from llmforensics.protocols.lookup import dig, object_as_json, objects, string, strings
 
 _STREAM_EVENTS = (
     "content_block_delta",
@@ -53,7 +53,7 @@ class AnthropicMessages(Adapter):
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
         self.started = False
-        self.blocks: set[int] = set()
+        self.blocks: dict[int, object] = {}  # the type of each
 
     @staticmethod
     def claims(document: dict[str, Any]) -> bool:
@@ -96,6 +96,8 @@ class AnthropicMessages(Adapter):
                 answer.flaw("event_order", f"a delta arrives for block {index}, which was never started", event)
             delta = document.delta or _Delta()
             if delta.text is not None:
+                if self.blocks.get(index, "text") != "text":
+                    answer.flaw("event_order", f"text arrives for block {index}, which is not a text block", event)
                 answer.add_text(event, choice, delta.text)
             elif delta.thinking is not None:
                 answer.add_reasoning(event, choice, delta.thinking)
@@ -104,7 +106,9 @@ class AnthropicMessages(Adapter):
                     call.arguments[0] = ""  # deltas replace the input that the block began with
                 answer.add_arguments(event, call, delta.partial_json)
         elif kind == "content_block_start":
-            self.blocks.add(index)
+            if index in self.blocks:
+                answer.flaw("event_order", f"block {index} is started twice", event)
+            self.blocks[index] = dig(document.content_block, "type")
             self._block(event, choice, index, document.content_block)
         elif kind == "message_start":
             self._message(event, document.message)
@@ -133,7 +137,9 @@ class AnthropicMessages(Adapter):
             self.answer.add_reasoning(event, choice, block.get("thinking"))
         elif kind == "tool_use":
             call = choice.tools[index] = ToolCall(event, string(block.get("id")), string(block.get("name")))
-            self.answer.add_arguments(event, call, as_json(block.get("input") or None))
+            self.answer.add_arguments(event, call, object_as_json(block.get("input")))
+        elif isinstance(kind, str) and kind.endswith(("_tool_use", "_tool_result")):
+            choice.server_tools = True
         elif kind:
             choice.other_output = True
 

@@ -12,7 +12,8 @@ ErrorKind = Literal["quota", "auth", "context_length", "filtered", "rate_limit",
 
 # First match wins. These codes name one cause.
 _TELLING_CODES: dict[ErrorKind, str] = {
-    "quota": r"insufficient_(user_)?quota|billing|credit|balance|spend_limit|usage_limit|budget_exceeded|perday|^402$",
+    "quota": r"(insufficient|current)_(user_)?quota|billing|credit|balance"
+    r"|spend_limit|usage_limit|budget_exceeded|perday|^402$",
     "auth": r"api_key|authentication|unauthenticated|unauthorized|permission|^401$",
     "context_length": r"context_(length|size|window)|too_many_prompt_tokens|request_too_large|^413$",
     "filtered": r"content_filter|content_policy",
@@ -20,7 +21,9 @@ _TELLING_CODES: dict[ErrorKind, str] = {
     "not_found": r"not_?found",
 }
 _MESSAGES: dict[ErrorKind, str] = {
-    "quota": r"credit balance|insufficient (balance|credit|funds)|out of credits?|(usage|spend(ing)?) limits?",
+    "quota": r"credit balance|insufficient (balance|credit|funds)|out of credits?|(usage|spend(ing)?|key) limits?"
+    r"|exceeded your current quota",
+    "filtered": r"was flagged|requires moderation|content (management )?policy",
     "auth": r"(incorrect|invalid) api.key|api.key (is )?(not valid|invalid|expired)",
     "context_length": r"context (length|size|window)|(prompt|input) (is )?too long|input token count",
 }

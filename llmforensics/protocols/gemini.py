@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from llmforensics.protocols.adapter import Adapter, Request
 from llmforensics.protocols.answer import Choice, ToolCall
-from llmforensics.protocols.lookup import as_json, dig, objects, string, strings
+from llmforensics.protocols.lookup import dig, object_as_json, objects, string, strings
 from llmforensics.wire.events import Framing
 
 
@@ -103,7 +103,7 @@ class Gemini(Adapter):
             if name or not choice.tools:  # a part without a name continues the call before it
                 call = ToolCall(event, string(dig(part.function_call, "id")), name, needs_id=False)
                 choice.tools[len(choice.tools)] = call
-                self.answer.add_arguments(event, call, as_json(dig(part.function_call, "args")))
+                self.answer.add_arguments(event, call, object_as_json(dig(part.function_call, "args")))
         elif part.thought:
             self.answer.add_reasoning(event, choice, part.text)
         elif part.text is not None:

@@ -28,5 +28,10 @@ def strings(value: Any) -> list[str]:
 
 
 def as_json(value: Any) -> str:
-    """Tool arguments as text, whether the protocol sends them as text or as an object."""
+    """Text as it is, and any other value as JSON."""
     return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def object_as_json(value: Any) -> str:
+    """Where the protocol has an object, a string in its place must still show as a string."""
+    return json.dumps(value, ensure_ascii=False) if value else ""

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from llmforensics.protocols.adapter import Adapter, Request
 from llmforensics.protocols.answer import ToolCall
-from llmforensics.protocols.lookup import as_json, dig, objects, string, strings
+from llmforensics.protocols.lookup import dig, object_as_json, objects, string, strings
 
 
 class _Message(Struct, gc=False):
@@ -70,7 +70,7 @@ class Ollama(Adapter):
         for item in objects(message.tool_calls) if message.tool_calls else ():
             call = ToolCall(event, string(item.get("id")), string(dig(item, "function", "name")), needs_id=False)
             choice.tools[len(choice.tools)] = call
-            answer.add_arguments(event, call, as_json(dig(item, "function", "arguments")))
+            answer.add_arguments(event, call, object_as_json(dig(item, "function", "arguments")))
         if document.done:
             if document.eval_count is not None or document.prompt_eval_count is not None:
                 answer.add_usage(event, document.prompt_eval_count, document.eval_count)

@@ -77,7 +77,7 @@ class OpenAIChat(Adapter):
             model=dig(body, "model"),
             messages=dig(body, "messages"),
             max_tokens=dig(body, "max_completion_tokens") or dig(body, "max_tokens"),
-            stop=strings(dig(body, "stop")),
+            stop=[] if dig(body, "include_stop_str_in_output") else strings(dig(body, "stop")),
             tool_names=strings([dig(tool, "name") for tool in [*tools, *objects(dig(body, "functions"))]]),
             tool_forced=choice not in (None, "auto", "none"),
             wants_usage=bool(dig(body, "stream_options", "include_usage")),
@@ -96,6 +96,8 @@ class OpenAIChat(Adapter):
             if message is not None:
                 if message.role:
                     choice.role_missing = False
+                    if choice.text and not (message.content or item.finish_reason or message.tool_calls):
+                        self._check_restart(event, document)
                 if type(content := message.content) is str:
                     answer.add_text(event, choice, content)
                 elif content:
@@ -108,7 +110,7 @@ class OpenAIChat(Adapter):
                 answer.finish(event, choice, item.finish_reason)
             if item.error and (error := read_error({"error": item.error})):
                 answer.fail(event, error)
-        if usage := document.usage:
+        if (usage := document.usage) and (document.choices is not UNSET or dig(usage, "prompt_tokens") is not None):
             reasoning_tokens = dig(usage, "completion_tokens_details", "reasoning_tokens")
             cached = dig(usage, "prompt_tokens_details", "cached_tokens")
             answer.add_usage(
@@ -116,9 +118,16 @@ class OpenAIChat(Adapter):
             )
         if document.choices:
             return True
-        if document.choices is not UNSET or dig(usage, "prompt_tokens") is not None:
+        if document.choices is not UNSET:
             answer.recognised = True
         return False  # without a choice, it may be an error in some gateway's own shape
+
+    def _check_restart(self, event: int, document: _Completion) -> None:
+        """A gateway that retries in the middle of a stream sends a second opening, under another id."""
+        if document.id != self.answer.id and not document.usage:
+            self.answer.flaw(
+                "event_order", "a completion with another id begins after text was sent", event, harmless=True
+            )
 
     def _open(self, index: int) -> Choice:
         choice = self.answer.choice(index)
@@ -165,6 +174,13 @@ class OpenAIChat(Adapter):
             call = self._tool_call(event, choice, item)
             if item.id and not call.id:
                 call.id = str(item.id)
+            elif (
+                item.id
+                and str(item.id) != call.id
+                and item.function
+                and item.function.name not in (None, "", call.name)
+            ):
+                self.answer.flaw("tool_call_malformed", "calls with different names share one index", event)
             if item.type == "custom" or not call.takes_json:
                 call.takes_json = False
                 self._add_function(event, call, _Function(string(dig(item.custom, "name")), dig(item.custom, "input")))

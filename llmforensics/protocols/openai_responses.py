@@ -11,6 +11,7 @@ from llmforensics.protocols.answer import Answer, Choice, ToolCall
 from llmforensics.protocols.errors import read_error
 from llmforensics.protocols.lookup import as_json, dig, objects, string, strings
 
+_SERVER_SIDE = re.compile(r"(web_search|file_search|code_interpreter|mcp)_call|mcp_list_tools")
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.cancelled", "response.done")
 
 
@@ -40,6 +41,7 @@ class OpenAIResponses(Adapter):
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
         self.choice: Choice | None = None
+        self.part_added = False
         self.items: set[int | None] = set()
 
     @staticmethod
@@ -83,7 +85,11 @@ class OpenAIResponses(Adapter):
         if kind == "response.output_text.delta":
             if document.output_index not in self.items:
                 answer.flaw("event_order", "text arrives for an output item that was never added", event)
+            elif not self.part_added:  # only accumulators mind
+                answer.flaw("event_order", "text arrives before any response.content_part.added", event, harmless=True)
             answer.add_text(event, choice, document.delta)
+        elif kind == "response.content_part.added":
+            self.part_added = True
         elif kind in (
             "response.reasoning_text.delta",
             "response.reasoning_summary_text.delta",
@@ -119,6 +125,8 @@ class OpenAIResponses(Adapter):
         elif kind == "message":
             if not whole:
                 choice.last_message = len(choice.text)
+        elif isinstance(kind, str) and _SERVER_SIDE.fullmatch(kind):
+            choice.server_tools = True
         elif kind:
             choice.other_output = True
 

@@ -1,5 +1,6 @@
 """Feeds events to an adapter, and keeps reading where a client would stop or skip."""
 
+from codecs import BOM_UTF8
 from typing import Any
 
 import msgspec
@@ -20,6 +21,8 @@ def read_answer(body: bytes, events: Events, protocol: type[Adapter] | None, *, 
     reader = _Reader(events, protocol, Answer(len(events.payloads), streamed=streamed), failed=failed)
     reader.read_events()
     reader.read_strays(body)
+    if body.startswith(BOM_UTF8 + b"data:") and any(reader.answer.text_chars[:1] + reader.answer.tool_chars[:1]):
+        reader.answer.flaw("leading_bom", "the stream begins with one, and its first event holds output", 0)
     return reader.answer
 
 
@@ -99,8 +102,9 @@ class _Reader:
             return
         # Amid a stream, an event with a name or type of its own is an extension unless it says "error".
         extension = self.answer.streamed and (name or dig(document, "type")) not in (None, "message", "error")
-        error = read_error(document, certain=self.failed or name == "error")
-        if error and (error.shape != "flat" or not extension):
+        named_error = (name or "").lower().endswith(("error", "exception"))
+        error = read_error(document, certain=self.failed or named_error)
+        if error and (error.shape != "flat" or named_error or not extension):
             self.answer.fail(event, error)
         elif self.foreign is None:
             self.foreign = (event, top_keys(document))

@@ -66,6 +66,15 @@ def stray_lines(d: Draft) -> None:
     d.chunks[:1] = [chunk + b"WARNING slow tokenizer in use\n\n" for chunk in d.chunks[:1]]
 
 
+@fault("wire", CHAT, GEMINI, stream=True)
+def leading_bom(d: Draft) -> None:
+    """A byte order mark stands before an event that holds text."""
+    if d.protocol == CHAT:
+        del d.chunks[0], d.gaps[1]
+        d.chunks[0] = d.chunks[0].replace(b'{"content"', b'{"role":"assistant","content"')
+    d.chunks[0] = "\ufeff".encode() + d.chunks[0]
+
+
 @fault("answer", stream=True)
 def event_too_large(d: Draft) -> None:
     """One event carries 140 kB of reasoning."""

@@ -3,17 +3,19 @@
 import re
 
 from llmforensics.wire.documents import DECODER, JSON_ERRORS, is_json
-from llmforensics.wire.events import Events
+from llmforensics.wire.events import Events, Framing
 from llmforensics.wire.sse import parse_sse
 
 _LEAD = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
 _SSE_START = re.compile(rb"(?:data|event|id|retry|error)?:|data[\r\n]")
 _DATA_LINE = re.compile(rb"[\r\n]data:")
 _SECOND_OBJECT = re.compile(rb"[^\n]*\n\s*(?=\{)")
+_INDENTED = re.compile(rb"\{ *\r?\n")
 _ARRAY_FILLER = re.compile(r"\s*,?\s*")
 
 
-def split_events(body: bytes, *, sse_expected: bool = False) -> Events:
+def split_events(body: bytes, expected: Framing | None = None) -> Events:
+    """`expected` only decides between readings that the bytes allow."""
     lead = _LEAD.match(body)
     start = lead.end() if lead else 0
     first = body[start : start + 1]
@@ -21,12 +23,14 @@ def split_events(body: bytes, *, sse_expected: bool = False) -> Events:
         return Events("empty")
     if first == b"<":
         return Events("html")
-    if _SSE_START.match(body, start) or ((sse_expected or first not in b"{[") and _DATA_LINE.search(body)):
+    if _SSE_START.match(body, start) or ((expected == "sse" or first not in b"{[") and _DATA_LINE.search(body)):
         return parse_sse(body)
     if first == b"[":
         return _split_array(body, start)
     if first != b"{":
         return Events("text")
+    if expected == "ndjson" and not _INDENTED.match(body, start):
+        return _split_lines(body, start)
     if (line := _SECOND_OBJECT.match(body, start)) and is_json(line[0]):
         return _split_lines(body, start)
     return Events("json", [body[start:]], [start], [len(body)])

@@ -80,6 +80,33 @@ def test_a_chunk_is_passed_on_before_the_next_exists_and_a_cancel_goes_up(tmp_pa
     assert b"Authorization: Bearer k" in requests[0] and b"accept-encoding" not in requests[0].lower()
 
 
+def test_an_sdk_that_leaves_at_done_has_not_cut_the_call(tmp_path):
+    def answer(connection, request):
+        body = lf.scenario(model="m-1").body
+        connection.sendall(HEAD + b"%x\r\n%s\r\n" % (len(body), body))
+        connection.recv(1)
+
+    with raw_server(answer) as upstream, start_proxy(upstream, lf.Recorder(tmp_path)) as proxy:
+        sdks.chat(proxy.url, lambda client: client)
+        assert lf.diagnose(finished(tmp_path)).verdict == "ok"
+
+
+def test_stopping_the_proxy_is_not_the_clients_cancel(tmp_path):
+    with lf.serve("hang", speed=0) as upstream, start_proxy(upstream.url, lf.Recorder(tmp_path)) as proxy:
+        with httpx.stream("POST", proxy.url + PATH, json=REQUEST):
+            proxy.close()
+    assert lf.diagnose(lf.load(tmp_path)).codes == ["capture_partial"]
+
+
+def test_a_connection_to_the_upstream_is_used_again(tmp_path):
+    with lf.serve("healthy", speed=0) as upstream, start_proxy(upstream.url, lf.Recorder(tmp_path)) as proxy:
+        with httpx.Client() as http:
+            assert [
+                http.request(method, proxy.url + PATH).status_code for method in ("POST", "POST", "HEAD", "POST")
+            ] == [200] * 4
+    assert [trace.phases.connect is None for trace in lf.load(tmp_path)][:2] == [False, True]
+
+
 def test_it_forwards_only_to_its_upstream(tmp_path):
     strays = []
     with (

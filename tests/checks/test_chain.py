@@ -1,7 +1,10 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import llmforensics as lf
 from llmforensics.checks.model_names import same_model
+from llmforensics.facts.repetition import find_loop
 from llmforensics.trace import Ending, Phases
 from tests.support import DONE, call, chat_body, chat_stream, delta, dumps, look, sse, timed
 
@@ -94,6 +97,8 @@ def test_content_length_counts_for_a_stored_body_only_if_it_is_broken():
             "never",
         ),
         (400, {"status": "INVALID_ARGUMENT", "details": [{"reason": "API_KEY_INVALID"}]}, "auth_failed", "never"),
+        (429, {"code": "429", "message": "You exceeded your current quota"}, "quota_exhausted", "never"),
+        (403, {"code": 403, "message": "Your input was flagged"}, "bad_request", "change_request"),
         (402, {"message": "pay"}, "quota_exhausted", "never"),
         (403, {"type": "permission_error"}, "auth_failed", "never"),
         (408, {"message": "late"}, "bad_request", "backoff"),
@@ -127,6 +132,7 @@ def test_a_missing_prefix_only_explains_a_failure():
     d = look(call(dumps({"error": {"code": "x"}}), url=url, status=404))
     assert d.codes == ["not_found", "path_missing_prefix"]
     assert "/v1" in d.action
+    assert look(call(dumps({"error": {"code": "model_not_found"}}), url=url, status=404)).codes == ["not_found"]
 
 
 @pytest.mark.parametrize(
@@ -141,6 +147,11 @@ def test_a_missing_prefix_only_explains_a_failure():
         ("llama3.1:8b", "Meta-Llama-3.1-8B-Instruct-Q4_K_M.gguf", True),
         ("openrouter/auto", "openai/gpt-5", True),
         ("gpt-4o", "gpt-4o-mini-2024-07-18", False),
+        ("gpt-3.5-turbo", "gpt-35-turbo", True),
+        ("gpt-4-turbo-preview", "gpt-4-0125-preview", True),
+        ("claude-opus-4-0", "claude-opus-4-20250514", True),
+        ("claude-opus-4-1", "claude-opus-4-20250514", False),
+        ("gpt-5", "gpt-5.1", False),
         ("gpt-4", "gpt-4o", False),
         ("gpt-5", "gpt-4.1", False),
         ("claude-opus-4-1", "claude-sonnet-4-1", False),
@@ -158,6 +169,13 @@ def test_aliases_of_a_model(asked, answered, same):
         ("<think>hm</think>\n", {}, ["reasoning_only"]),
         ("Models end with `<|im_end|>` and close with `</think>`.", {}, []),
         ("<s>old price</s>", {}, []),
+        ("à\xa0«\xa0oui\xa0» “MAÇÃ”", {}, []),
+        (str([0] * 100), {}, []),
+        ("hm</thinking>hi", {}, ["reasoning_leaked"]),
+        ("analysisThey ask.assistantfinalHi", {}, ["reasoning_leaked"]),
+        ("[THINK]hm[/THINK]", {}, ["reasoning_only"]),
+        ("one END", {"stop": "END", "include_stop_str_in_output": True}, []),
+        ("```tool_code\nf()\n```", {"tools": [{"function": {"name": "f"}}]}, ["tool_call_in_text"]),
         ("« un café » à São Paulo, naïve Übung", {}, []),
         ("cafÃ© and itâ€™s", {}, ["text_garbled"]),
         ("one END two", {"stop": "END"}, ["stop_leaked"]),
@@ -189,6 +207,20 @@ def test_a_schema_from_the_capture(schema, strict, verdict):
     output = {"type": "json_schema", "json_schema": {"strict": strict, "schema": schema}}
     d = look(call(chat_body('{"a": 1}'), request={"response_format": output}))
     assert (d.verdict, d.facts.choices[0].text.schema) == (verdict, "unchecked" if verdict == "ok" else "violated")
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "state"),
+    [
+        ({"multipleOf": 0.01}, "19.99", "valid"),
+        ({"multipleOf": 0.01}, "19.995", "violated"),
+        ({"pattern": "^a"}, '"b"', "violated"),
+        ({"pattern": "^(a|aa)+$"}, f'"{"a" * 80}!"', "unchecked"),
+    ],
+)
+def test_keywords_that_trip_validators(schema, text, state):
+    output = {"type": "json_schema", "json_schema": {"schema": schema}}
+    assert look(call(chat_body(text), request={"response_format": output})).facts.choices[0].text.schema == state
 
 
 def paced(times, **fields):
@@ -236,3 +268,20 @@ def test_silence_before_a_cut_points_to_an_idle_timeout():
     d = look(lf.scenario("proxy_idle_timeout"))
     assert (d.cause.owner, "near 3.0 s" in d.action) == ("gateway", True)
     assert look(lf.scenario("body_truncated")).cause.owner == "network"
+
+
+@given(
+    st.text("ab", max_size=120),
+    st.text("abc", min_size=1, max_size=40),
+    st.integers(1, 110),
+    st.text("ab", max_size=120),
+)
+@settings(max_examples=400)
+def test_the_quick_search_for_loops_agrees_with_the_definition(before, unit, repeats, after):
+    text = before + unit * repeats + after
+
+    def longest_run(period):
+        agreeing = "".join("1" if a == b else " " for a, b in zip(text, text[period:], strict=False))
+        return max(map(len, agreeing.split()), default=0) + period
+
+    assert (find_loop(text) is not None) == any(longest_run(period) >= max(200, 8 * period) for period in range(1, 201))

@@ -6,9 +6,11 @@ import httpx
 import httpx2
 import openai
 import pytest
+from msgspec.structs import replace
 
 import llmforensics as lf
 from llmforensics.scenarios.catalogue import SCENARIOS
+from llmforensics.trace import Ending
 from tests.capture import sdks
 from tests.support import EVERY_SCENARIO, SAMPLES, look
 
@@ -95,6 +97,19 @@ def test_captures_of_other_formats_are_served(name):
     with lf.serve(trace, speed=0) as server:
         response = httpx.post(server.url)
     assert (response.status_code, response.content) == (trace.status, trace.body)
+
+
+def test_a_fault_of_compression_survives_masking(tmp_path):
+    lf.save(lf.scenario("encoding_mismatch"), tmp_path / "masked.jsonl")
+    http = lf.record(httpx.Client(transport=lf.replay(lf.load(tmp_path / "masked.jsonl"), speed=0)), tmp_path / "again")
+    send(http, "http://localhost", lf.scenario())
+    assert lf.diagnose(lf.load(tmp_path / "again")).codes == ["encoding_mismatch"]
+
+
+def test_a_compressed_stream_that_the_sdk_left_at_done_plays_whole():
+    original = lf.scenario("gzip")
+    left = replace(original, body=original.body[:-8], chunk_sizes=None, chunk_times=None, ending=Ending("closed"))
+    assert send(httpx2.Client(transport=lf.replay(left, speed=0)), "http://localhost", left).text.endswith("[DONE]\n\n")
 
 
 def test_a_trace_without_bytes_says_so(tmp_path):

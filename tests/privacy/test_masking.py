@@ -97,6 +97,11 @@ def test_planted_text_never_comes_out(case, text, compressed, data):
     assert_nothing_leaks(trace)
 
 
+def test_an_answer_that_is_an_object_is_text_whatever_its_keys():
+    assert_nothing_leaks(call(chat_body({"id": "canary", "status": "canary"})))
+    assert "canary" not in repr(lf.diagnose(call(b'{"canary@example.com": 1}')))
+
+
 def test_text_that_travels_as_numbers_is_masked():
     logprobs = {"content": [{"token": "hi", "logprob": -0.25, "bytes": [104, 105]}]}
     body = dumps(

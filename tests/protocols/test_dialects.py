@@ -209,3 +209,54 @@ def test_an_applications_own_api_chat_is_read_by_its_shape():
 )
 def test_what_counts_as_an_llm_call(method, path, body, expected):
     assert is_llm_call(lf.Trace(method=method, url=f"https://a.example{path}", request_body=body)) is expected
+
+
+@pytest.mark.parametrize(
+    ("status", "verdict", "code"),
+    [("completed", "warning", "output_empty"), ("incomplete", "failed", "reasoning_exhausted")],
+)
+def test_a_search_is_not_an_answer(status, verdict, code):
+    body = dumps(
+        {"object": "response", "status": status, "output": [{"type": "reasoning"}, {"type": "web_search_call"}]}
+    )
+    d = look(call(body, url=RESPONSES))
+    assert (d.verdict, d.codes) == (verdict, [code])
+
+
+@pytest.mark.parametrize(
+    ("damage", "code"),
+    [
+        (lambda body: body.replace(b"\n", b""), "events_merged"),
+        (lambda body: body[:30] + b"\n" + body, "event_not_json"),
+        (lambda body: body[:30], "event_unterminated"),
+    ],
+)
+def test_json_lines_break_as_events_do(damage, code):
+    trace = lf.scenario("healthy", "ollama")
+    assert look(call(damage(trace.body), url=trace.url, request_body=trace.request_body)).codes == [code]
+
+
+@pytest.mark.parametrize(
+    ("body", "codes"),
+    [
+        (dumps({"type": "message", "content": [], "usage": {"input_tokens": 1}}), ["unknown_shape"]),
+        (sse(ROLE, tool(0, "a", "f"), tool(0, "b", "g", "{}"), delta("tool_calls")) + DONE, ["tool_call_malformed"]),
+        (sse(ROLE, delta(content="a"), ROLE | {"id": "c2"}, delta(content="a"), STOP) + DONE, ["event_order"]),
+        (sse(ROLE, delta("null", content="a")), ["finish_missing"]),
+        (sse(ROLE) + b'event: throttlingException\ndata: {"message": "no"}\n\n', ["error_in_body"]),
+        (b"\xef\xbb\xbf" + chat_stream("a"), []),
+    ],
+)
+def test_faults_that_hide_in_valid_json(body, codes):
+    assert look(call(body)).codes == codes
+
+
+def test_arguments_as_a_string_where_the_protocol_has_an_object():
+    body = dumps(
+        {
+            "type": "message",
+            "content": [{"type": "tool_use", "id": "a", "name": "f", "input": "{}"}],
+            "stop_reason": "tool_use",
+        }
+    )
+    assert look(call(body, url=MESSAGES)).codes == ["tool_args_invalid"]
