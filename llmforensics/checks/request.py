@@ -1,14 +1,11 @@
 """Which resource did the call really reach, with which method and body? This only explains."""
 
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 
+from llmforensics.analysis.address import address, doubled_part, lacks_prefix
 from llmforensics.checks.finding import Case, Finding, Seen, count, found
 
-_DOUBLED = re.compile(
-    r"(/v\d\w*|/api|/api/v\d\w*|/openai/v\d\w*)\1(?=/)|(/chat/completions|/responses|/messages|/api/chat)(?=/)"
-)
-_HAS_PREFIX = re.compile(r"/v\d|/deployments/|/api/(chat|generate)/?$")
 _FRAMINGS = {"sse": "a stream", "ndjson": "a stream", "array": "a stream", "json": "one JSON document"}
 
 
@@ -17,12 +14,19 @@ def check(case: Case) -> Iterator[Finding]:
     if trace.url is None or not trace.llm_call:
         return
     path = trace.address.path
-    if doubled := _DOUBLED.search(path):
-        yield found("path_doubled", f"the base URL already ends in {doubled[1] or doubled[2]}, giving {path}")
-    elif case.facts.protocol and trace.address.netloc and not _HAS_PREFIX.search(path) and not case.facts.choices:
-        yield found("path_missing_prefix", f"the call went to {path}")
+    if doubled := doubled_part(path):
+        yield _advised(found("path_doubled", f"the base URL already ends in {doubled}, giving {path}"), case)
+    elif case.facts.protocol and trace.address.netloc and lacks_prefix(path) and not case.facts.choices:
+        yield _advised(found("path_missing_prefix", f"the call went to {path}"), case)
     if trace.method not in ("POST", None):
         yield found("method_not_post", f"it was sent as {trace.method}")
+
+
+def _advised(finding: Finding, case: Case) -> Finding:
+    with suppress(ValueError):  # a capture may hold any string as its URL
+        if advice := address(case.trace, answered=False).advice:
+            finding.action += f" {advice}"
+    return finding
 
 
 def describe(case: Case) -> Seen:
