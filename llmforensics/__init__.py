@@ -10,8 +10,10 @@ from llmforensics.loading import CaptureWarning, load
 from llmforensics.trace import Trace
 
 if TYPE_CHECKING:
+    from llmforensics.analysis.address import address
     from llmforensics.capture.recorder import Recorder
     from llmforensics.capture.transport import record
+    from llmforensics.hops.comparison import Comparison, compare
     from llmforensics.playback.server import serve
     from llmforensics.playback.transport import replay
     from llmforensics.scenarios.catalogue import scenario
@@ -22,9 +24,12 @@ __all__ = [
     "Calls",
     "CaptureError",
     "CaptureWarning",
+    "Comparison",
     "Diagnosis",
     "Recorder",
     "Trace",
+    "address",
+    "compare",
     "diagnose",
     "load",
     "plot",
@@ -37,7 +42,10 @@ __all__ = [
 
 # Importing matplotlib or httpx takes longer than diagnosing a file, so these are loaded on first use.
 _HOMES = {
+    "Comparison": "hops.comparison",
     "Recorder": "capture.recorder",
+    "address": "analysis.address",
+    "compare": "hops.comparison",
     "record": "capture.transport",
     "replay": "playback.transport",
     "save": "tracefile.saving",

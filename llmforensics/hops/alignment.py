@@ -1,0 +1,109 @@
+"""Lines up the events of two points in linear time, by their hashes or, failing that, by their kinds and lengths."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from itertools import accumulate
+from typing import Literal
+
+from msgspec import Struct
+
+from llmforensics.facts.model import EventFacts
+from llmforensics.hops.point import Point, shared_digests
+
+ChangeKind = Literal["lost", "changed", "repeated", "added"]
+
+
+class Change(Struct, frozen=True):
+    """The first difference. `event` is numbered upstream if lost or changed, else downstream."""
+
+    kind: ChangeKind
+    event: int
+    at_end: bool  # one stream is the beginning of the other
+
+
+class Alignment(Struct):
+    by: Literal["hashes", "lengths"] | None = None
+    pairs: list[tuple[int, int]] = []  # event numbers, upstream and downstream
+    delays: list[float] = []  # of each pair, if both points have times
+    change: Change | None = None
+    rewritten: bool = False  # most events differ in their bytes, as after serialising them anew
+
+
+def align(up: Point, down: Point) -> Alignment:
+    if up.d.facts.body is None or down.d.facts.body is None:
+        return Alignment()
+    ours, theirs = up.d.facts.events, down.d.facts.events
+    sent, got = whole_events(ours), whole_events(theirs)
+    first, second = (digest.events for digest in shared_digests(up, down) or ()) if _hashed(up, down) else (None, None)
+    before: list[Hashable] = [first[n] if first else _shape(ours, n) for n in sent]
+    after: list[Hashable] = [second[n] if second else _shape(theirs, n) for n in got]
+    same = next((n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), min(len(sent), len(got)))
+    pairs = list(zip(sent[:same], got[:same], strict=True))
+    if first:
+        pairs += [(sent[a], got[b]) for a, b in _unique_pairs(before, after, same)]
+    rewritten = 2 * len(pairs) < min(len(sent), len(got))
+    if rewritten and _is_success(up) and _is_success(down):
+        pairs = _pairs_by_progress(ours, theirs)
+    kind = _first_change(before, after, same)
+    change = kind and Change(kind, (sent if kind in ("lost", "changed") else got)[same], same in (len(sent), len(got)))
+    early, late = up.d.timeline.event_times, down.d.timeline.event_times
+    delays = [late[b] - early[a] for a, b in pairs] if early and late else []
+    return Alignment("lengths" if first is None else "hashes", pairs, delays, change, rewritten)
+
+
+def whole_events(events: EventFacts) -> list[int]:
+    """Hops may add and drop keep-alives, and an event that was cut did not arrive."""
+    return [n for n in range(len(events) - events.cut) if events.marks.get(n) != "keep_alive"]
+
+
+def output_sizes(events: EventFacts) -> list[int]:
+    return list(map(sum, zip(events.text_chars, events.reasoning_chars, events.tool_chars, strict=True)))
+
+
+def _hashed(up: Point, down: Point) -> bool:
+    digests = shared_digests(up, down)
+    return digests is not None and all(
+        digest.events is not None and len(digest.events) == len(point.d.facts.events)
+        for digest, point in zip(digests, (up, down), strict=True)
+    )
+
+
+def _is_success(point: Point) -> bool:
+    return (point.trace.status or 200) < 300
+
+
+def _shape(events: EventFacts, n: int) -> Hashable:
+    return events.kind(n), events.text_chars[n], events.reasoning_chars[n], events.tool_chars[n]
+
+
+def _unique_pairs(before: list[Hashable], after: list[Hashable], start: int) -> list[tuple[int, int]]:
+    """Past a difference, only an event that occurs once on each side is sure to be the same one."""
+    ours, theirs = Counter(before[start:]), Counter(after[start:])
+    places = {mark: n for n, mark in enumerate(before[start:], start) if ours[mark] == theirs[mark] == 1}
+    return [(places[mark], n) for n, mark in enumerate(after[start:], start) if mark in places]
+
+
+def _pairs_by_progress(ours: EventFacts, theirs: EventFacts) -> list[tuple[int, int]]:
+    """Each piece of output downstream, with the upstream event that brought the answer as far."""
+    sent, sizes = list(accumulate(output_sizes(ours))), output_sizes(theirs)
+    reached = ((bisect_left(sent, total), n) for n, total in enumerate(accumulate(sizes)) if sizes[n])
+    return [(a, b) for a, b in reached if a < len(sent)]
+
+
+def _first_change(before: Sequence[Hashable], after: Sequence[Hashable], at: int) -> ChangeKind | None:
+    if at == len(after):
+        return "lost" if at < len(before) else None
+    extra: ChangeKind = "repeated" if after[at] in before[:at] else "added"
+    if at == len(before):
+        return extra
+    if before[at + 1 :] == after[at + 1 :]:
+        return "changed"
+    skipped, inserted = _distance(before, after, at), _distance(after, before, at)
+    return "changed" if skipped == inserted else "lost" if skipped < inserted else extra
+
+
+def _distance(within: Sequence[Hashable], other: Sequence[Hashable], at: int) -> float:
+    """How much further on `within` goes on as `other` does here. Tokens recur, so two events must agree."""
+    wanted = other[at : at + 2]
+    return next((n - at for n in range(at + 1, len(within)) if within[n : n + len(wanted)] == wanted), float("inf"))

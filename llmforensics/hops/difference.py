@@ -1,0 +1,78 @@
+"""Calls that are not the same call, side by side. It lists what differs, and draws no conclusion."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from msgspec.structs import asdict
+
+from llmforensics.checks.finding import seconds
+from llmforensics.hops.point import Point, name_points
+from llmforensics.hops.story import point_row
+from llmforensics.trace import header_value
+
+SUMMARY = "Nothing shows that these are the same call, so this is a plain difference view and names no hop."
+
+
+class Difference:
+    def __init__(self, points: Sequence[Point]) -> None:
+        name_points(points)
+        self.points = list(points)
+        keys = [key for key in points[0].digests if all(key in point.digests for point in points)]
+        columns = [_aspects(point) for point in points]
+        names = dict.fromkeys(name for column in columns for name in column)
+        rows = {name: [column.get(name) for column in columns] for name in names}
+        self.rows = {name: values for name, values in rows.items() if len(set(values)) > 1}
+        self.not_compared = []
+        if keys and all(point.digests[keys[0]].request for point in points):
+            self._first_other_message(keys[0])
+        else:
+            self.not_compared.append("the prompts: a request was not captured, or was hashed under another key")
+
+    def _first_other_message(self, key: str) -> None:
+        for number, messages in enumerate(zip_longest(*(point.digests[key].messages for point in self.points))):
+            if len({message and message.hash for message in messages}) > 1:
+                self.rows["first message that differs"] = [
+                    f"{number}: {message.role or 'no role'}, {message.chars:,} characters" if message else None
+                    for message in messages
+                ]
+                return
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": "difference",
+            "verdict": "different",
+            "hop": None,
+            "fault": None,
+            "summary": SUMMARY,
+            "points": [point_row(point) for point in self.points],
+            "differences": self.rows,
+            "not_compared": self.not_compared,
+        }
+
+
+def _aspects(point: Point) -> dict[str, str | None]:
+    d, trace, facts = point.d, point.trace, point.d.facts
+    sampling = next((digest.sampling for digest in point.digests.values()), {})
+    aspects = {
+        "verdict": d.verdict,
+        "cause": d.cause and d.cause.code,
+        "method": trace.method,
+        "url": trace.url,
+        "protocol": d.protocol,
+        **{
+            f"request {name}": value for name, value in (asdict(facts.request) | sampling).items() if facts.request.body
+        },
+        "status": trace.status,
+        "answered by": facts.model,
+        "events": len(facts.events) if facts.body else None,
+        "text characters": facts.choices[0].text_chars if facts.choices else None,
+        "tool calls": len(facts.choices[0].tools) if facts.choices else None,
+        "finish reason": d.finish_reason,
+        **(asdict(facts.usage) if facts.usage else {}),
+        "ending": trace.ending and trace.ending.how,
+        **{f"time: {name}": seconds(time) for name, time in d.timeline.phases.items() if time is not None},
+    }
+    for side, headers in (("request", trace.request_headers), ("response", trace.headers)):
+        aspects |= {f"{side} header {name}": header_value(headers, name) or "present" for name, _ in headers or ()}
+    return {name: None if value is None else str(value) for name, value in aspects.items()}

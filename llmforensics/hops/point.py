@@ -1,0 +1,68 @@
+"""A call as one point on its way saw it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import PurePath
+
+from llmforensics.diagnosis import Diagnosis
+from llmforensics.facts.digest import Digest
+from llmforensics.privacy.hashing import Hasher
+
+
+class Point:
+    def __init__(self, number: int, d: Diagnosis, hasher: Hasher, argument: int = 0) -> None:
+        self.number, self.d, self.trace, self._hasher = number, d, d.trace, hasher
+        self.name = f"call {number}"
+        trace = d.trace
+        self.start = trace.started.timestamp() if trace.started else None
+        self.total = d.timeline.phases["total"]
+        self.spot = (trace.labels.hop, trace.address.netloc)
+        # Who looked. A recorder writes many files; in one packet capture, only the headers may tell hops apart.
+        origin = str(PurePath(trace.source).parent) if trace.format == "recorder" else trace.source
+        names = frozenset(name for name, _ in trace.request_headers or ())
+        self.observer = (argument, origin, self.spot, names)
+
+    @cached_property
+    def digests(self) -> dict[str, Digest]:
+        """By key id. A trace that kept its text can be hashed under our key as well."""
+        stored = self.trace.digest
+        digests = {stored.key_id: stored} if stored and stored.key_id else {}
+        if self.trace.content == "full" and self._hasher.key_id not in digests:
+            digests[self._hasher.key_id] = self.d.make_digest(self._hasher)
+        return digests
+
+    @property
+    def gave_up(self) -> bool:
+        """The caller on this connection hung up before the answer was over."""
+        return self.trace.ending is not None and self.trace.ending.by == "client" and not self.d.facts.ended
+
+    @property
+    def cut_off(self) -> bool:
+        """The server on this connection stopped before the answer was over, cleanly or not."""
+        ending, facts = self.trace.ending, self.d.facts
+        if ending is None or ending.by == "client" or self.trace.partial:
+            return False
+        return ending.how != "complete" or (facts.body is not None and not facts.finished and not facts.error)
+
+
+def shared_digests(a: Point, b: Point) -> tuple[Digest, Digest] | None:
+    """Hashes under different keys are not comparable, which is not the same as changed."""
+    return next(((digest, b.digests[key]) for key, digest in a.digests.items() if key in b.digests), None)
+
+
+def name_points(points: Sequence[Point]) -> None:
+    """By hop label; failing that, by the first of file name, folder and host that tells them all apart."""
+    ways: tuple[Callable[[Point], str], ...] = (
+        lambda point: PurePath(point.trace.source).name if point.trace.format != "recorder" else "",
+        lambda point: PurePath(point.trace.source).parent.name,
+        lambda point: point.trace.address.netloc,
+        lambda point: f"call {point.number}",
+    )
+    labels = Counter(point.trace.labels.hop for point in points)
+    for way in ways:
+        names = [hop if (hop := point.trace.labels.hop) and labels[hop] == 1 else way(point) for point in points]
+        if all(names) and len(set(names)) == len(names):
+            break
+    for point, name in zip(points, names, strict=True):
+        point.name = name

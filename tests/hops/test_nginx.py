@@ -1,0 +1,51 @@
+"""One call through a recording proxy, real nginx and a second recording proxy."""
+
+from contextlib import suppress
+
+import httpx
+import pytest
+from msgspec.structs import replace
+
+import llmforensics as lf
+from llmforensics.capture.proxy import start_proxy
+from tests.capture.test_proxy import PATH, REQUEST, finished
+from tests.servers import nginx
+
+STREAMING = "proxy_http_version 1.1; proxy_buffering off;"
+GZIP = "proxy_http_version 1.1; gzip on; gzip_types text/event-stream;"
+TO_200 = "proxy_intercept_errors on; error_page 429 =200 /ok; location = /ok { return 200 '{}'; }"
+
+
+def after_a_pause(trace, first, pause):
+    times = [time + pause * (n >= first) for n, time in enumerate(trace.chunk_times)]
+    return replace(trace, chunk_times=times, phases=replace(trace.phases, total=times[-1]))
+
+
+@pytest.mark.parametrize(
+    ("answer", "settings", "fault"),
+    [
+        (lf.scenario("reasoning"), GZIP, "buffered"),
+        (after_a_pause(lf.scenario(), 5, 60), STREAMING + "proxy_read_timeout 3s;", "timed_out"),
+        (replace(lf.scenario(), phases=lf.trace.Phases(headers=60)), "proxy_read_timeout 2s;", "timed_out"),
+        (lf.scenario("rate_limited"), TO_200, "status_rewritten"),
+        (after_a_pause(lf.scenario(), 0, 2), STREAMING, None),
+    ],
+    ids=["gzip", "read timeout", "timeout before headers", "status rewritten", "slow upstream"],
+)
+def test_compare_names_nginx_only_for_what_it_did(answer, settings, fault, tmp_path):
+    inner, outer = tmp_path / "one", tmp_path / "two"  # names that say nothing about the order
+    with (
+        lf.serve(answer, speed=0.6) as server,
+        start_proxy(server.url, lf.Recorder(inner)) as behind,
+        nginx(behind.url, settings) as gateway,
+        start_proxy(gateway, lf.Recorder(outer, send_trace_id=True)) as front,
+    ):
+        with suppress(httpx.RemoteProtocolError, httpx.ReadError):
+            httpx.post(front.url + PATH, json=REQUEST, timeout=60)
+        assert finished(inner) and finished(outer)
+    for order in ((inner, outer), (outer, inner), (tmp_path,)):
+        (result,) = lf.compare(*order, budgets={"first_event": 2}).to_dicts()
+        assert (result["hop"], result["fault"]) == (fault and "nginx", fault), result["summary"]
+        assert result["verdict"] == ("hop" if fault else "upstream")
+        assert [point["name"] for point in result["points"]] == ["one", "two"]
+        assert ("nginx" in result["summary"]) == bool(fault)
