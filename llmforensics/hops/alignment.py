@@ -43,7 +43,7 @@ def align(up: Point, down: Point) -> Alignment:
     if first:
         pairs += [(sent[a], got[b]) for a, b in _unique_pairs(before, after, same)]
     rewritten = 2 * len(pairs) < min(len(sent), len(got))
-    if rewritten and _is_success(up) and _is_success(down):
+    if rewritten and up.succeeded and down.succeeded:
         pairs = _pairs_by_progress(ours, theirs)
     kind = _first_change(before, after, same)
     change = kind and Change(kind, (sent if kind in ("lost", "changed") else got)[same], same in (len(sent), len(got)))
@@ -67,10 +67,6 @@ def _hashed(up: Point, down: Point) -> bool:
         digest.events is not None and len(digest.events) == len(point.d.facts.events)
         for digest, point in zip(digests, (up, down), strict=True)
     )
-
-
-def _is_success(point: Point) -> bool:
-    return (point.trace.status or 200) < 300
 
 
 def _shape(events: EventFacts, n: int) -> Hashable:

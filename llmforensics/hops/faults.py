@@ -35,7 +35,7 @@ def _gave_up(link: Link) -> Fault | None:
     up, down = link.up, link.down
     if link.closed_first != "hop" or (link.status_changed and down.trace.status not in (502, 503, 504)):
         return None
-    if (up.trace.status or 0) >= 400 and link.status_changed:
+    if not up.succeeded:
         return None  # it had no use for the rest of an error
     # Both moments are read on the upstream's stopwatch.
     moment = (up.total or 0) + min(link.outlived or 0, 0)
@@ -58,7 +58,7 @@ def _gave_up(link: Link) -> Fault | None:
 
 def _status(link: Link) -> Fault | None:
     up, down = link.up, link.down
-    reported = (up.trace.status or 0) < 300 and (down.trace.status or 0) >= 500 and up.d.verdict == "failed"
+    reported = up.succeeded and (down.trace.status or 0) >= 500 and up.d.verdict == "failed"
     hidden = up.trace.status is None and up.cut_off and 0 < (down.trace.status or 0) < 300
     if hidden or (link.status_changed and not reported):
         deed = f"rewrote {f'status {up.trace.status}' if up.trace.status else 'a failure'} to {down.trace.status}"
@@ -73,10 +73,11 @@ def _events(link: Link) -> Fault | None:
     if change is None or link.status_changed or "pasted" in forms or (change.kind == "changed" and forms != {"raw"}):
         return None  # the tool or the copying may have done it
     stopped = down.trace.ending is None or down.gave_up or down.trace.partial
-    unseen = up.trace.partial or (up.trace.ending is None and not up.d.facts.finished)
-    if (change.at_end or link.events.rewritten) and ((stopped and not down.d.facts.finished) or unseen):
+    # Where the answer is incomplete for another reason, its end and its length prove nothing.
+    incomplete = (stopped and not down.d.facts.finished) or up.trace.partial or not up.d.facts.finished
+    if incomplete and change.at_end:
         return None
-    same = _same_answer(up, down)
+    same = None if incomplete else _same_answer(up, down)
     touched = output_sizes((up if change.kind in ("lost", "changed") else down).d.facts.events)[change.event]
     if same or (same is None and (link.events.rewritten or not touched)):
         return None

@@ -93,9 +93,9 @@ class Link:
             return "client"
         if up.trace.ending is None or up.trace.partial:
             return None
-        if up.gave_up and not down.d.facts.finished:
+        if up.gave_up and not (up.d.facts.finished or down.d.facts.finished):
             return "hop"
-        if (down.cut_off or self.status_changed) and (self.outlived or 0) <= -NOTABLE_DELAY:
+        if (down.cut_off or not down.succeeded) and (self.outlived or 0) <= -NOTABLE_DELAY:
             return "hop"
         had_it_all = up.d.facts.finished and not up.cut_off and not self.status_changed
         return "hop" if down.cut_off and had_it_all else "upstream"

@@ -37,6 +37,10 @@ def _w3c_trace_id(point: Point) -> str | None:
     return parts[1] if len(parts) == 4 else None
 
 
+def _sent_id(point: Point) -> str | None:
+    return replace(point.trace, headers=None).request_id
+
+
 def _response_id(point: Point) -> str | None:
     return None if point.d.facts.response_id == HIDDEN else point.d.facts.response_id
 
@@ -51,7 +55,7 @@ def _request_hashes(point: Point) -> Iterator[Hashable]:
 _BY_HASH = "request hash and time"
 _KEYS: dict[str, Callable[[Point], Iterable[Hashable]]] = {
     "trace id": lambda point: (point.trace.trace_id, _w3c_trace_id(point)),
-    "request id": lambda point: (point.trace.request_id, replace(point.trace, headers=None).request_id),
+    "request id": lambda point: (point.trace.request_id, _sent_id(point)),
     "response id": lambda point: (_response_id(point),),
     _BY_HASH: _request_hashes,
 }
@@ -94,7 +98,8 @@ def _fits(a: Point, b: Point, by: str) -> bool:
     if _conflict(a, b):
         return False
     if by == _BY_HASH:  # the same request to the same address is a repeat
-        return a.spot != b.spot and _overlap(a, b, CLOCK_SLACK) and not _other_answer(a, b)
+        other_ids = _other_answer(a, b) or len({_sent_id(a), _sent_id(b)} - {None}) == 2
+        return a.spot != b.spot and _overlap(a, b, CLOCK_SLACK) and not other_ids
     return by != "response id" or not _other_prompt(a, b)
 
 

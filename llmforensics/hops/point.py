@@ -33,6 +33,11 @@ class Point:
         return digests
 
     @property
+    def succeeded(self) -> bool:
+        """As far as the status says."""
+        return (self.trace.status or 200) < 300
+
+    @property
     def gave_up(self) -> bool:
         """The caller on this connection hung up before the answer was over."""
         return self.trace.ending is not None and self.trace.ending.by == "client" and not self.d.facts.ended
@@ -43,7 +48,8 @@ class Point:
         ending, facts = self.trace.ending, self.d.facts
         if ending is None or ending.by == "client" or self.trace.partial:
             return False
-        return ending.how != "complete" or (facts.body is not None and not facts.finished and not facts.error)
+        unfinished = self.succeeded and facts.body is not None and not facts.finished and not facts.error
+        return ending.how != "complete" or unfinished
 
 
 def shared_digests(a: Point, b: Point) -> tuple[Digest, Digest] | None:

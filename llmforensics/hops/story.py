@@ -31,18 +31,21 @@ class Story:
 
     def _conclude(self) -> tuple[Verdict, str, str]:
         first, last, link = self.points[0], self.points[-1], self.culprit
+        cause, failed = first.d.cause, last.d.verdict == "failed"
+        own_failure = first.d.verdict == "failed" and not first.gave_up
         if link and self.fault:
             who = f"{link.software}, {link.between}," if link.software else f"The hop {link.between}"
             proviso = f", if {link.up.name} is the upstream one" if link.ordered_by == AS_GIVEN else ""
-            return "hop", f"{who} {self.fault.deed}{proviso}.", self.fault.action
-        cause, failed = first.d.cause, last.d.verdict == "failed"
-        own_failure = first.d.verdict == "failed" and not first.gave_up
+            earlier = f"; {cause.code} is already there at {first.name}" if cause and own_failure else ""
+            return "hop", f"{who} {self.fault.deed}{proviso}{earlier}.", self.fault.action
         if failed and not own_failure and self.links[-1].closed_first == "client" and (last.trace.status or 0) < 400:
             after = f" after {seconds(last.total)}" if last.total else ""
             return "client", f"No hop is at fault: the caller at {last.name} hung up{after}.", last.d.action
         same_warning = cause and first.d.verdict == "warning" and not failed and cause.code in last.d.codes
         if cause and (own_failure or same_warning or (failed and (first.trace.status or 0) >= 400)):
-            sentence = f"No hop is at fault: {cause.code} is already there at {first.name}{self._pace()}."
+            sentence = (
+                f"No hop between these points is at fault: {cause.code} is already there at {first.name}{self._pace()}."
+            )
             return "upstream", sentence, first.d.action
         capture = "Record both sides of the hop with `llmforensics record`."
         if last.d.cause and (last.d.verdict != "warning" or last.d.cause.layer == "timing"):
@@ -57,7 +60,7 @@ class Story:
         if wait is None or None in delays:
             return ""
         added = seconds(max(sum(filter(None, delays)), 0))
-        return f"; the first event took {seconds(wait)} to reach {self.points[0].name}, and the way on added {added}"
+        return f"; the first event took {seconds(wait)} upstream, and the way down added at most {added}"
 
     def to_dict(self) -> dict[str, Any]:
         result = {

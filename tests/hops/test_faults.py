@@ -33,6 +33,8 @@ CASES = {
     "slow upstream": (up(times=paced(33, 40)), down(times=paced(33, 40)), "upstream", None),
     "buffered upstream": (up(times=HELD), down(times=HELD), "upstream", None),
     "upstream died": (up(EVENTS[:9], ending=CLOSE), down(EVENTS[:9]), "upstream", None),
+    "upstream died, tail dropped": (up(EVENTS[:9], ending=CLOSE), down(EVENTS[:7], ending=CLOSE), "upstream", None),
+    "error left unread": (up(ERROR, status=429, ending=CANCEL), down(ERROR, status=429), "upstream", None),
     "error passed on": (up(ERROR, status=429), down(ERROR, status=429), "upstream", None),
     "death reported": (unanswered(up(), CLOSE, 0.1), down(PAGE, status=502), "upstream", None),
     "cancel passed on": (up(EVENTS[:10], ending=CANCEL), down(EVENTS[:9], ending=CANCEL), "client", None),

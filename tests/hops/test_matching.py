@@ -34,8 +34,9 @@ def test_it_says_how_it_matched_and_how_sure_it_is(a, b, by, certainty):
         (up(), down(answered("c2"), request=OTHER)),
         (up(NO_ID), down(NO_ID, trace_id="t2", skew=60)),
         (up(NO_ID), up(NO_ID, skew=10)),
+        (up(NO_ID, request_headers=SENT), down(NO_ID, trace_id="t2", request_headers=(("x-request-id", "r2"),))),
     ],
-    ids=["the prompt sent twice", "a mock's fixed id", "a reused trace id", "a minute later", "a retry"],
+    ids=["the prompt sent twice", "a mock's fixed id", "a reused trace id", "a minute later", "a retry", "two at once"],
 )
 def test_different_calls_get_no_story(a, b):
     comparison = lf.compare(a, b)

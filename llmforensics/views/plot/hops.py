@@ -33,7 +33,9 @@ def hops(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     for point, look in zip(points, cycle(_LINES)):
         _draw(ax, point, *look)
     ax.set(xlabel="seconds since the request left each point", ylabel="events received")
-    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    top = max(ax.get_ylim()[1], 1.05)  # also when no event arrived
+    ax.set_ylim(-0.05 * top, top)
+    ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     style.add_legend(ax)
     return ax
 
@@ -41,8 +43,8 @@ def hops(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
 def _draw(ax: Axes, point: Point, colour: str, dashes: str, width: float) -> None:
     timeline = point.d.timeline
     name = printable(point.name[-_LONGEST_NAME:]).replace("$", r"\$").lstrip("_")
-    if point.trace.chunk_times is None:
-        ax.plot([], [], linestyle="", label=f"{name} ({'no times' if point.trace.status else 'no response'})")
+    if point.trace.chunk_times is None and "no_response" not in point.d.codes:
+        ax.plot([], [], linestyle="", label=f"{name} (no chunk times)")
         return
     times = [timeline.event_times[n] for n in whole_events(point.d.facts.events)]
     end = max([point.total or 0, *times[-1:]])
