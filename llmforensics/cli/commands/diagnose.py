@@ -2,12 +2,15 @@
 
 import argparse
 import json
-import shutil
 from itertools import chain, islice
 from pathlib import Path
 
 from llmforensics.analysis.checklist import answer_checklist
+from llmforensics.cli.each import add_symptom_argument, screen_width
 from llmforensics.cli.picking import Picked, add_picking_arguments, complain
+from llmforensics.consumers.symptoms import Explanation, rank
+from llmforensics.diagnosis import Diagnosis
+from llmforensics.formats.common import CaptureError
 from llmforensics.views.terminal import calls_table, checklist_text, diagnosis_text, table_row
 
 
@@ -17,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--show-text", action="store_true", help="reveal the answer and the bytes of the evidence")
     parser.add_argument("--checklist", action="store_true", help="also answer the twelve on-call questions")
     parser.add_argument("--fixtures", metavar="FOLDER", help="regression captures, for the checklist's last question")
+    add_symptom_argument(parser)
     parser.epilog = (
         "Exit status: 2 bad usage or an unreadable file, else 1 any failed, else 3 any unknown or no call, else 0."
     )
@@ -30,8 +34,8 @@ def run(options: argparse.Namespace) -> int:
     calls = iter(picked)
     first = list(islice(calls, 2))
     checklist = options.checklist or options.fixtures
-    table = len(first) > 1 and not (options.json or options.call or options.show_text or checklist)
-    width = min(shutil.get_terminal_size().columns, 120)
+    table = len(first) > 1 and not (options.json or options.call or options.show_text or checklist or options.symptom)
+    width = screen_width()
     rows = []
     for number, diagnosis in chain(first, calls):
         diagnosis.fixtures = options.fixtures
@@ -39,12 +43,19 @@ def run(options: argparse.Namespace) -> int:
             result = {"call": number, **diagnosis.to_dict(show_text=options.show_text)}
             if checklist:
                 result["checklist"] = [answer._asdict() for answer in answer_checklist(diagnosis)]
+            if options.symptom:
+                result["symptom"] = options.symptom
+                result["explanations"] = [each._asdict() for each in _explain(diagnosis, options.symptom)]
             print(json.dumps(result))
         elif table:
             rows.append(table_row(number, diagnosis))
         else:
             diagnosis.show_text |= options.show_text
             print(diagnosis_text(diagnosis, number=number, width=width, show_error=True))
+            if options.symptom:
+                from llmforensics.views.clients import explanations_text
+
+                print("\n" + explanations_text(options.symptom, _explain(diagnosis, options.symptom), width))
             if checklist:
                 print("\n" + checklist_text(answer_checklist(diagnosis), width))
             if len(first) > 1:
@@ -52,3 +63,12 @@ def run(options: argparse.Namespace) -> int:
     if table:
         print(calls_table(rows) + "\nFor one call's evidence and next action, add --call N.")
     return picked.conclude()
+
+
+def _explain(d: Diagnosis, symptom: str) -> list[Explanation]:
+    from llmforensics.consumers.table import clients
+
+    try:
+        return clients(d, symptom=symptom, sdks=False).explanations
+    except CaptureError:  # without the bytes, only findings can explain it
+        return rank(d, (), symptom, 0)

@@ -1,0 +1,115 @@
+"""A captured response as a client receives it, in chunks of any size."""
+
+import gzip
+from collections.abc import AsyncIterator, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, cast
+
+import httpx
+from msgspec.structs import replace
+
+from llmforensics.diagnosis import Diagnosis
+from llmforensics.formats.common import CaptureError
+from llmforensics.playback.script import write_script
+from llmforensics.playback.transport import ReplayTransport
+
+# The byte offsets at which one chunk ends and the next begins.
+Cuts = Sequence[int]
+
+_POLLS = 1000  # reads past the end, after which a client is taken to wait for ever
+
+
+class Hang(BaseException):
+    """The client waits for something that never comes. It passes through `except Exception`."""
+
+
+class Delivery:
+    """Offsets count decoded bytes, as in a diagnosis, since HTTP libraries undo compression before a parser reads."""
+
+    def __init__(self, d: Diagnosis) -> None:
+        trace, facts = d.trace, d.facts
+        script = write_script(trace, 0)
+        if trace.partial:
+            raise CaptureError(f"{trace.source}: it holds only a part of the call, which would break any client")
+        self.d, self.body = d, d.content.body
+        self.protocol = d.protocol or "openai_chat"
+        self.framing = facts.request.framing or _framing(d)
+        problem = facts.body and facts.body.coding_problem
+        headers = [
+            (name, value) for name, value in script.headers if name not in (b"content-encoding", b"content-length")
+        ]
+        # A masked trace holds decoded bytes, so a fault in compression has to be made anew.
+        self.undecodable = problem in ("not_applied", "corrupt") and "encoding_mismatch" in d.codes
+        if self.undecodable:
+            headers.append((b"content-encoding", b"gzip"))
+        elif problem == "undeclared":
+            self.body = gzip.compress(self.body, mtime=0)
+        self.script = replace(script, headers=headers)
+        sizes = None if problem == "undeclared" else facts.body and facts.body.chunk_sizes
+        self.recorded = bool(sizes)
+        self.event_cuts = self.inside(
+            [*facts.events.ends, *(self._past_blank(end) for _, end in facts.events.comments)]
+        )
+        self.cuts = list(accumulate(sizes))[:-1] if sizes else self.event_cuts
+
+    def inside(self, cuts: Cuts) -> list[int]:
+        return sorted({cut for cut in cuts if 0 < cut < len(self.body)})
+
+    def _past_blank(self, end: int) -> int:
+        return end + next((len(blank) for blank in (b"\r\n", b"\n") if self.body.startswith(blank, end)), 0)
+
+
+def _framing(d: Diagnosis) -> str:
+    """What the caller expected, when the request was not captured."""
+    if d.facts.streamed:
+        return d.facts.events.framing if d.facts.events.framing != "json" else "ndjson"
+    return "sse" if "text/event-stream" in (d.trace.header("content-type") or "") else "json"
+
+
+class Reply:
+    """What a client function is given: an iterator of byte chunks, for `for` or `async for`.
+
+    It also has `status` and `headers`, and a `transport` for code that makes its own httpx or SDK call.
+    """
+
+    def __init__(self, delivery: Delivery, cuts: Cuts) -> None:
+        self.delivery, self.cuts = delivery, cuts
+        self.protocol, self.framing = delivery.protocol, delivery.framing
+        self.choice = next((choice.index for choice in delivery.d.facts.choices), 0)
+        self.status = delivery.script.status
+        self.headers = httpx.Headers(delivery.script.headers)
+        self.transport = ReplayTransport(
+            lambda url, body: replace(delivery.script, chunks=cast(Any, self._hand_out())), 0
+        )
+        self.chunk: int | None = None  # the last that was handed out
+        self.span = (0, 0)
+        self.drained = False
+        self._chunks, self._polls = self._read(), 0
+
+    def _hand_out(self) -> Iterator[tuple[float, bytes]]:
+        body = self.delivery.body
+        for number, (start, end) in enumerate(pairwise([0, *self.cuts, len(body)])):
+            if end > start:
+                self.chunk, self.span = number, (start, end)
+                yield 0.0, body[start:end]
+        self.drained = True
+
+    def _read(self) -> Iterator[bytes]:
+        response = self.transport.handle_request(httpx.Request("POST", "http://replay.invalid/"))
+        yield from response.iter_bytes() if self.delivery.undecodable else response.stream
+
+    def __iter__(self) -> "Reply":
+        return self
+
+    def __next__(self) -> bytes:
+        try:
+            return next(self._chunks)
+        except StopIteration:
+            self._polls += 1
+            if self._polls > _POLLS:
+                raise Hang from None
+            raise
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self:
+            yield chunk

@@ -1,0 +1,169 @@
+"""The official SDKs, used as their manuals show, over the replay transport. None of them is a dependency."""
+
+from collections.abc import Callable, Iterator
+from importlib import import_module, metadata
+from typing import Any, NamedTuple
+
+from llmforensics.consumers.delivery import Delivery, Reply
+from llmforensics.consumers.running import Arguments, Parser, Remark
+
+_URL, _KEY = "http://replay.invalid", "unused"
+_ASK: dict[str, Any] = {"model": "replay", "messages": [{"role": "user", "content": "replay"}]}
+_NO_FINISH, _STRING = Remark("the finish reason is None"), Remark("it returns a str, not a response object")
+
+
+class Sdk(NamedTuple):
+    package: str
+    module: str
+    ways: dict[str, Parser]  # for a streamed call
+    whole: Parser  # for one that is not
+
+
+def sdk_clients(delivery: Delivery) -> tuple[dict[str, Parser], str | None]:
+    """The ways to make this call with its protocol's SDK, by name; or why there are none."""
+    sdk = _SDKS[delivery.protocol]
+    try:
+        version = metadata.version(sdk.package)
+        import_module(sdk.module)
+    except ImportError:
+        return {}, f"The {sdk.package} SDK is not installed, so it was not run."
+    ways = {"not streamed": sdk.whole} if delivery.framing == "json" else sdk.ways
+    return {f"{sdk.package} {version} {way}": parser for way, parser in ways.items()}, None
+
+
+def _stainless(module: str, name: str, reply: Reply) -> Any:
+    """With a transport and no trust in the environment, no proxy setting can lead a request to the network."""
+    sdk = import_module(module)
+    http = sdk.DefaultHttpxClient.__mro__[1](transport=reply.transport, trust_env=False)
+    return getattr(sdk, name)(api_key=_KEY, base_url=_URL, max_retries=0, http_client=http)
+
+
+def _text(value: object) -> str:
+    """A value of another type is shown as an application would print it."""
+    return str(value or "")
+
+
+def _unless_string(result: Any, read: Callable[[Any], Iterator[Any]]) -> Any:
+    return _STRING if isinstance(result, str) else read(result)
+
+
+def _chat_events(reply: Reply) -> Iterator[Any]:
+    tools: dict[int | None, list[str]] = {}
+    for chunk in _stainless("openai", "OpenAI", reply).chat.completions.create(**_ASK, stream=True):
+        for choice in chunk.choices or ():
+            if (choice.index or 0) == reply.choice and choice.delta:
+                yield _text(choice.delta.content or choice.delta.refusal)
+                for call in choice.delta.tool_calls or ():
+                    tools.setdefault(call.index, []).append(_text(call.function and call.function.arguments))
+    if None in tools:
+        yield Remark("a tool call's index is None")
+    yield from (Arguments("".join(fragments)) for fragments in tools.values())
+
+
+def _chat_accumulated(reply: Reply) -> Iterator[Any]:
+    with _stainless("openai", "OpenAI", reply).chat.completions.stream(**_ASK) as stream:
+        return _chat_completion(stream.get_final_completion())
+
+
+def _chat_whole(reply: Reply) -> Any:
+    return _unless_string(_stainless("openai", "OpenAI", reply).chat.completions.create(**_ASK), _chat_completion)
+
+
+def _chat_completion(completion: Any) -> Iterator[Any]:
+    for choice in (completion.choices or ())[:1]:
+        if message := choice.message:
+            yield _text(message.content or message.refusal)
+            yield from (Arguments(call.function.arguments) for call in message.tool_calls or ())
+            if message.role is None:
+                yield Remark("the role is None")
+        if choice.finish_reason is None:
+            yield _NO_FINISH
+
+
+def _responses_events(reply: Reply) -> Iterator[Any]:
+    for event in _stainless("openai", "OpenAI", reply).responses.create(model="replay", input="replay", stream=True):
+        if event.type in ("response.output_text.delta", "response.refusal.delta"):
+            yield _text(event.delta)
+        elif event.type == "response.output_item.done" and event.item.type == "function_call":
+            yield Arguments(event.item.arguments)
+
+
+def _responses_accumulated(reply: Reply) -> Iterator[Any]:
+    with _stainless("openai", "OpenAI", reply).responses.stream(model="replay", input="replay") as stream:
+        return _response(stream.get_final_response())
+
+
+def _responses_whole(reply: Reply) -> Any:
+    result = _stainless("openai", "OpenAI", reply).responses.create(model="replay", input="replay")
+    return _unless_string(result, _response)
+
+
+def _response(response: Any) -> Iterator[Any]:
+    for item in response.output or ():
+        if item.type == "function_call":
+            yield Arguments(item.arguments)
+        elif item.type == "message":
+            yield from (_text(part.refusal if part.type == "refusal" else part.text) for part in item.content)
+
+
+def _messages_events(reply: Reply) -> Iterator[Any]:
+    tools: dict[int | None, list[str]] = {}
+    for event in _stainless("anthropic", "Anthropic", reply).messages.create(**_ASK, max_tokens=1, stream=True):
+        if event.type == "content_block_start" and event.content_block.type == "tool_use":
+            tools[event.index] = []
+        elif event.type == "content_block_delta" and event.delta.type == "text_delta":
+            yield _text(event.delta.text)
+        elif event.type == "content_block_delta" and event.delta.type == "input_json_delta":
+            tools.get(event.index, []).append(event.delta.partial_json)  # server-side tools have such deltas too
+    yield from (Arguments("".join(fragments)) for fragments in tools.values())
+
+
+def _messages_accumulated(reply: Reply) -> Iterator[Any]:
+    with _stainless("anthropic", "Anthropic", reply).messages.stream(**_ASK, max_tokens=1) as stream:
+        return _message(stream.get_final_message())
+
+
+def _messages_whole(reply: Reply) -> Any:
+    return _unless_string(_stainless("anthropic", "Anthropic", reply).messages.create(**_ASK, max_tokens=1), _message)
+
+
+def _message(message: Any) -> Iterator[Any]:
+    for block in message.content or ():
+        if block.type in ("text", "tool_use"):
+            yield _text(block.text) if block.type == "text" else Arguments(block.input)
+    if message.content and message.stop_reason is None:
+        yield _NO_FINISH
+
+
+def _gemini(reply: Reply) -> Iterator[Any]:
+    http = import_module("httpx").Client(transport=reply.transport, trust_env=False)
+    options = {"base_url": _URL, "httpx_client": http}
+    client = import_module("google.genai").Client(vertexai=False, api_key=_KEY, http_options=options)
+    ask = {"model": "replay", "contents": "replay"}
+    whole = reply.framing == "json"
+    for response in [client.models.generate_content(**ask)] if whole else client.models.generate_content_stream(**ask):
+        yield _text(response.text)
+        yield from (Arguments(call.args) for call in response.function_calls or ())
+
+
+def _ollama(reply: Reply) -> Iterator[Any]:
+    client = import_module("ollama").Client(_URL, transport=reply.transport, trust_env=False, follow_redirects=False)
+    d, stream = reply.delivery.d, reply.framing != "json"
+    generates = "/api/generate" in d.trace.url if d.trace.url else b'"response"' in reply.delivery.body[:500]
+    result = client.generate("replay", stream=stream) if generates else client.chat(**_ASK, stream=stream)
+    for part in result if stream else [result]:
+        yield _text(part.response if generates else part.message.content)
+        yield from (Arguments(call.function.arguments) for call in (not generates and part.message.tool_calls) or ())
+
+
+_SDKS = {
+    "openai_chat": Sdk("openai", "openai", {"stream=True": _chat_events, ".stream()": _chat_accumulated}, _chat_whole),
+    "openai_responses": Sdk(
+        "openai", "openai", {"stream=True": _responses_events, ".stream()": _responses_accumulated}, _responses_whole
+    ),
+    "anthropic_messages": Sdk(
+        "anthropic", "anthropic", {"stream=True": _messages_events, ".stream()": _messages_accumulated}, _messages_whole
+    ),
+    "gemini": Sdk("google-genai", "google.genai", {"streamed": _gemini}, _gemini),
+    "ollama": Sdk("ollama", "ollama", {"stream=True": _ollama}, _ollama),
+}

@@ -1,0 +1,137 @@
+"""Tries one client on one call: what it showed, whether that is right, and where it tripped."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from functools import cache
+from itertools import accumulate
+from typing import Literal
+
+from msgspec import Struct
+
+from llmforensics.consumers.delivery import Cuts, Delivery
+from llmforensics.consumers.expectation import Duty, Expectation, Outcome
+from llmforensics.consumers.running import Parser, Run, run
+from llmforensics.consumers.splitting import describe_split, shrink
+from llmforensics.diagnosis import Diagnosis
+from llmforensics.privacy.labels import printable
+
+Kind = Literal["yours", "sdk", "model"]
+
+
+class Row(Struct, kw_only=True):
+    """What one client would have shown. It quotes nothing, unless text was asked for."""
+
+    client: str
+    kind: Kind
+    outcome: Outcome
+    at_fault: bool  # false if it did right by these bytes, even if that was to raise
+    exception: str | None = None  # its type
+    chars: int = 0  # of text shown
+    tool_calls: int = 0
+    repeats: bool = False  # it showed more than the answer, and nothing that is not in it
+    chunk: int | None = None
+    event: int | None = None
+    byte: int | None = None
+    split: list[int] | None = None  # it breaks only with these cuts, which the capture neither shows nor rules out
+    where: str | None = None
+    remark: str | None = None
+    mistake: str | None = None
+    fix: str | None = None
+    message: str | None = None  # the exception's
+    text: str | None = None
+
+    @property
+    def shows(self) -> str:
+        return f"{self.outcome} ({self.exception})" if self.outcome == "exception" else self.outcome
+
+
+class Bench:
+    def __init__(self, d: Diagnosis, duty: Duty | None = None, *, show_text: bool = False) -> None:
+        self.d, self.delivery, self.expected = d, Delivery(d), Expectation(d, duty)
+        self.show_text = show_text or d.show_text
+        self.shown_by = cache(lambda parser: self.run(parser).shown)
+
+    def run(self, parser: Parser, cuts: Cuts | None = None) -> Run:
+        return run(parser, self.delivery, self.delivery.cuts if cuts is None else cuts)
+
+    def search(self, parser: Parser, others: Iterable[Cuts]) -> tuple[Run, list[int] | None]:
+        """The run on the capture's own chunks; or, if that is right, on the smallest split of `others` that is not."""
+
+        def fails(cuts: Cuts) -> bool:
+            return not self.expected.met_by(self.run(parser, cuts))
+
+        first = self.run(parser)
+        if self.expected.met_by(first) and (failing := next(filter(fails, others), None)) is not None:
+            smallest = shrink(failing, fails)
+            return self.run(parser, smallest), smallest
+        return first, None
+
+    def row(self, name: str, kind: Kind, parser: Parser, result: Run, split: list[int] | None) -> Row:
+        error = result.error
+        row = Row(
+            client=printable(name),
+            kind=kind,
+            outcome=self.expected.outcome(result),
+            at_fault=not self.expected.met_by(result),
+            exception=None if error is None else type(error).__name__,
+            chars=len(result.text),
+            tool_calls=len(result.tools),
+            repeats=len(result.text) > len(self.expected.text) and set(result.text) <= set(self.expected.text),
+            split=split,
+            remark=result.remark,
+        )
+        if self.show_text:
+            row.text, row.message = result.text, None if error is None else str(error)
+        if split is not None:
+            row.where, row.byte = f"breaks {describe_split(split)}", next(iter(split), None)
+            row.event = None if row.byte is None else self._event_at(row.byte)
+        elif error is not None or result.hung:
+            self._locate_stop(row, parser, result)
+        elif row.outcome != "whole":
+            self._locate_loss(row, result)
+        return row
+
+    def _locate_stop(self, row: Row, parser: Parser, result: Run) -> None:
+        reply, events = result.reply, self.d.facts.events
+        if reply.chunk is None or reply.drained or (reply.status or 0) >= 300:
+            row.where = "at the end of the body" if reply.drained and (reply.status or 0) < 300 else "before the body"
+            return
+        row.chunk, (row.byte, end) = reply.chunk, reply.span
+        if bisect_right(events.ends, row.byte) != bisect_right(events.ends, end - 1) and not result.hung:
+            # The chunk holds several events. If one of them is to blame, it trips the client by itself too.
+            alone = self.run(parser, self.delivery.event_cuts)
+            if type(alone.error) is not type(result.error) or alone.reply.drained:
+                self._describe(row)
+                return
+            row.byte = alone.reply.span[0]
+        row.event = self._event_at(row.byte)
+        self._describe(row)
+
+    def _locate_loss(self, row: Row, result: Run) -> None:
+        """The first event whose output the client did not show."""
+        events, expected = self.d.facts.events, self.expected
+        pairs = enumerate(zip(result.text, expected.text, strict=False))
+        same = next((n for n, (got, due) in pairs if got != due), min(len(result.text), len(expected.text)))
+        if same < len(expected.text):
+            # All filler looks alike, and the counts of several choices are mixed.
+            if same and ((row.outcome == "cut" and self.d.trace.content != "full") or len(self.d.facts.choices) > 1):
+                return
+            row.event = min(bisect_right(list(accumulate(events.text_chars)), same), len(events) - 1)
+        elif result.tools != expected.tools and self.d.facts.choices and self.d.facts.choices[0].tools:
+            row.event = self.d.facts.choices[0].tools[0].event
+        elif self.d.cause and self.d.verdict == "failed":
+            row.where = f"{self.d.cause.code} ({self.d.cause.where})" if self.d.cause.where else self.d.cause.code
+        if row.event is not None:
+            row.byte = events.starts[row.event]
+            self._describe(row)
+
+    def _event_at(self, byte: int) -> int | None:
+        events = self.d.facts.events
+        event = bisect_right(events.ends, byte)
+        return event if event < len(events) and events.starts[event] <= byte else None
+
+    def _describe(self, row: Row) -> None:
+        if not self.delivery.recorded:
+            row.chunk = None  # its number would be of a chunk that was only assumed
+        places = {"chunk": row.chunk, "event": row.event, "byte": row.byte}
+        row.where = ", ".join(f"{name} {number}" for name, number in places.items() if number is not None)

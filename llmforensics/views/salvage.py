@@ -1,0 +1,47 @@
+"""Salvaged pieces, as text and as HTML. The mark always stands before the value."""
+
+import json
+from typing import TYPE_CHECKING
+
+from llmforensics.checks.finding import count
+from llmforensics.privacy.labels import printable
+from llmforensics.views.html import _badge, _box, _inert, _table, _text
+from llmforensics.views.terminal import _wrap
+from llmforensics.views.wording import about, verdict_words
+
+if TYPE_CHECKING:
+    from llmforensics.recovery.pieces import Piece, Salvage
+
+
+def salvage_text(result: "Salvage", *, number: int | None = None, width: int = 100) -> str:
+    lines = [_wrap("", _headline(result), width), about(result.diagnosis, number)]
+    for piece in result:
+        lines += ["", _wrap(f"{piece.state.upper():<10}", f"{piece.kind}: {piece.how}", width)]
+        if result.show_text:
+            lines.append(_value(piece))
+    return "\n".join(lines)
+
+
+def salvage_html(result: "Salvage") -> str:
+    rows = (
+        [_badge("warned", piece.state), f"<code>{piece.kind}</code>", _text(piece.how)]
+        + [f'<code style="white-space:pre-wrap">{_text(_value(piece))}</code>'] * result.show_text
+        for piece in result
+    )
+    return _inert(_box("warning", _text(_headline(result))) + _table(rows))
+
+
+def _headline(result: "Salvage") -> str:
+    d = result.diagnosis
+    verdict = verdict_words(d) + (f" ({d.cause.code})" if d.cause else "")
+    if not result.pieces:
+        return f"{verdict}. " + (
+            "Nothing needs salvage." if d.verdict in ("ok", "warning") else "Nothing can be salvaged."
+        )
+    hint = "" if result.show_text else " To see the values, add --show-text or show_text=True."
+    return f"{verdict}. Salvaged {count(len(result.pieces), 'piece')}; none is the answer as it should have come.{hint}"
+
+
+def _value(piece: "Piece") -> str:
+    text = piece.value if isinstance(piece.value, str) else json.dumps(piece.value, ensure_ascii=False)
+    return "\n".join(map(printable, text.split("\n")))
