@@ -5,6 +5,7 @@ A parser takes an iterator of byte chunks, and returns or yields text and a dict
 
 import os
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 from llmforensics.checks.finding import count
@@ -57,7 +58,7 @@ def check(
             row = bench.row("parser", "yours", function, result, split)
             # The parser's own traceback helps, but its message can quote the answer.
             cause = result.error if bench.show_text or d.trace.content == "masked" else None
-            raise AssertionError(printable(f"{d.trace.source}: {_complaint(bench, row)}")) from cause
+            raise AssertionError(printable(f"{Path(d.trace.source).name}: {_complaint(bench, row)}")) from cause
 
 
 def catalogue(protocol: str = "openai_chat", *, stream: bool = True) -> list[str]:

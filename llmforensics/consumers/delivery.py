@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.formats.common import CaptureError
-from llmforensics.playback.script import write_script
+from llmforensics.playback.script import Script, write_script
 from llmforensics.playback.transport import ReplayTransport
 
 # The byte offsets at which one chunk ends and the next begins.
@@ -78,13 +78,16 @@ class Reply:
         self.choice = next((choice.index for choice in delivery.d.facts.choices), 0)
         self.status = delivery.script.status
         self.headers = httpx.Headers(delivery.script.headers)
-        self.transport = ReplayTransport(
-            lambda url, body: replace(delivery.script, chunks=cast(Any, self._hand_out())), 0
-        )
+        self.transport = ReplayTransport(self._answer, 0)
+        self.asked = False
         self.chunk: int | None = None  # the last that was handed out
         self.span = (0, 0)
         self.drained = False
         self._chunks, self._polls = self._read(), 0
+
+    def _answer(self, url: str, body: bytes) -> Script:
+        self.asked = True
+        return replace(self.delivery.script, chunks=cast(Any, self._hand_out()))  # lazily, to know how far it read
 
     def _hand_out(self) -> Iterator[tuple[float, bytes]]:
         body = self.delivery.body

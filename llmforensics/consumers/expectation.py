@@ -17,7 +17,11 @@ _RECOVERABLE = {
     *("events_merged", "event_name_missing", "event_order", "json_invalid", "unknown_shape"),
     *("tool_args_not_string", "tool_call_malformed", "json_wrapped", "json_malformed", "schema_violation"),
 }
-_MAY_RAISE = {"finish_missing", "finish_paused", "event_unterminated", "output_empty", "refusal", "stray_lines"}
+# Warnings that a client may fairly take for failures.
+_MAY_RAISE = {
+    *("finish_missing", "finish_paused", "finish_conflict"),
+    *("event_unterminated", "stray_lines", "output_empty", "refusal"),
+}
 _GARBLED = {"invalid_utf8", "text_garbled", "deltas_cumulative"}
 
 

@@ -98,8 +98,10 @@ def fixture(
 
 
 def _shape(trace: Trace) -> str:
-    """A short name for what a client receives."""
-    received = (trace.status, trace.header("content-type"), trace.body, list(trace.chunk_sizes or ()), trace.ending)
+    """A short name for what a client asks for and receives."""
+    d = diagnose(trace)
+    head = (d.facts.request.framing, d.verdict, trace.status, trace.header("content-type"))
+    received = (head, trace.body, list(trace.chunk_sizes or ()), trace.ending)
     return hashlib.sha256(repr(received).encode()).hexdigest()[:8]
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from llmforensics.consumers.delivery import Delivery, Reply
 from llmforensics.consumers.running import Arguments, Parser, Remark
+from llmforensics.httpx_family import library_of
 
 _URL, _KEY = "http://replay.invalid", "unused"
 _ASK: dict[str, Any] = {"model": "replay", "messages": [{"role": "user", "content": "replay"}]}
@@ -34,7 +35,8 @@ def sdk_clients(delivery: Delivery) -> tuple[dict[str, Parser], str | None]:
 def _stainless(module: str, name: str, reply: Reply) -> Any:
     """With a transport and no trust in the environment, no proxy setting can lead a request to the network."""
     sdk = import_module(module)
-    http = sdk.DefaultHttpxClient.__mro__[1](transport=reply.transport, trust_env=False)
+    library: Any = library_of(object.__new__(sdk.DefaultHttpxClient))  # httpx or httpx2, by the SDK's version
+    http = library.Client(transport=reply.transport, trust_env=False)
     return getattr(sdk, name)(api_key=_KEY, base_url=_URL, max_retries=0, http_client=http)
 
 

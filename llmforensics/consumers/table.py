@@ -134,7 +134,10 @@ def _own_rows(bench: Bench, parsers: list[Parser]) -> Iterator[Row]:
 
 def _sdk_rows(bench: Bench, installed: dict[str, Parser]) -> Iterator[Row]:
     for name, parser in installed.items():
-        row = bench.row(name, "sdk", parser, *bench.search(parser, _other_cuts(bench)))
+        result, split = bench.search(parser, _other_cuts(bench))
+        row = bench.row(name, "sdk", parser, result, split)
+        if not result.reply.asked:
+            row.at_fault, row.remark = False, "this version could not be set up, so it never saw the bytes"
         if row.at_fault:
             row.fix = _general_fix(bench)
         yield row
