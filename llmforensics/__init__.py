@@ -14,8 +14,11 @@ if TYPE_CHECKING:
     from llmforensics.capture.recorder import Recorder
     from llmforensics.capture.transport import record
     from llmforensics.hops.comparison import Comparison, compare
+    from llmforensics.consumers.regression import fixture
+    from llmforensics.consumers.table import clients
     from llmforensics.playback.server import serve
     from llmforensics.playback.transport import replay
+    from llmforensics.recovery.pieces import salvage
     from llmforensics.scenarios.catalogue import scenario
     from llmforensics.tracefile.saving import save
     from llmforensics.views import plot
@@ -30,11 +33,14 @@ __all__ = [
     "Trace",
     "address",
     "compare",
+    "clients",
     "diagnose",
+    "fixture",
     "load",
     "plot",
     "record",
     "replay",
+    "salvage",
     "save",
     "scenario",
     "serve",
@@ -46,8 +52,11 @@ _HOMES = {
     "Recorder": "capture.recorder",
     "address": "analysis.address",
     "compare": "hops.comparison",
+    "clients": "consumers.table",
+    "fixture": "consumers.regression",
     "record": "capture.transport",
     "replay": "playback.transport",
+    "salvage": "recovery.pieces",
     "save": "tracefile.saving",
     "scenario": "scenarios.catalogue",
     "serve": "playback.server",

@@ -86,7 +86,7 @@ class Diagnosis:
     def action(self) -> str:
         """What to do next."""
         if self.cause is None:
-            return "If the user still saw a fault, look in the client: how it splits, decodes and shows these bytes."
+            return "If the user still saw a fault, `llmforensics clients` shows which client breaks on these bytes."
         # A wrong address or method is the thing to fix, whatever it led to.
         deeper = (f for f in self.chain.findings if f.layer == "request" or f.code == "error_in_body")
         advice = next((f for f in deeper if f is not self.cause), None) if self.verdict == "failed" else None
