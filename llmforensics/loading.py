@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from llmforensics.calls import Calls
 from llmforensics.formats import dataframe
-from llmforensics.formats.common import CaptureError, NotACaptureError
+from llmforensics.formats.common import CaptureError, NotACaptureError, to_bytes
 from llmforensics.formats.detect import collect, read_capture
 from llmforensics.privacy.labels import printable
 from llmforensics.trace import Trace
@@ -19,13 +20,16 @@ if TYPE_CHECKING:
 
 Source = str | os.PathLike[str] | bytes
 
+# What pasted text has and a path hardly does. Taking it for a path would quote it in "no such file".
+_PASTED = re.compile(r"""\n|\{\s*(?:["']|\w+: )|\w=['"]|\w\(\w+=|Error(?: code)?: |\A(?:data: |curl:? |<)""")
+
 
 class CaptureWarning(UserWarning):
     """Some of what was asked for could not be read; the rest was."""
 
 
 def load(*sources: "Source | pd.DataFrame | Iterable[Source]", all: bool = False) -> Calls:
-    """Read the LLM calls in files, folders, globs, bytes or a DataFrame, whatever their format.
+    """Read the LLM calls in files, folders, globs, pasted text, bytes or a DataFrame, whatever their format.
 
     Other exchanges are counted and left out unless `all` is set. Raises CaptureError if nothing could be read;
     if only a part could not, warns and lists it in the result's `problems`.
@@ -75,8 +79,8 @@ def _read_source(source: "Source | pd.DataFrame", name: str) -> Iterator[Calls]:
         yield _calls(collect(dataframe.read(source), "<DataFrame>"))
         return
     given = os.fspath(source)
-    if "\n" in given or "\0" in given:
-        yield Calls(problems=[CaptureError("a string is taken as a path; pass a capture's content as bytes")])
+    if "\0" in given or (isinstance(source, str) and _PASTED.search(given) and not os.path.lexists(given)):
+        yield _calls(read_capture(to_bytes(given), "<text>"))
         return
     path = os.path.expanduser(given)  # noqa: PTH111 - a Path would respell the name that the user gave
     matches = [path] if os.path.lexists(path) else sorted(glob.glob(path, recursive=True))  # noqa: PTH207

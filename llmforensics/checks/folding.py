@@ -15,7 +15,7 @@ _SYMPTOMS: dict[str, set[str]] = {
     "html_page": _UNREADABLE | {"charset_mismatch", "media_type_missing"},
     "json_for_stream": {"done_missing", "usage_missing"},
     "body_truncated": _CUT,
-    "capture_partial": _CUT,
+    "capture_partial": _CUT | {"event_order"},
     "encoding_mismatch": _UNREADABLE,
     "invalid_utf8": {"text_garbled", "no_events", "json_invalid"},
     "no_events": _LOST_EVENTS - {"no_events"},

@@ -66,3 +66,8 @@ def to_bytes(text: str) -> bytes:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         return text.encode(errors="backslashreplace")
+
+
+def to_text(data: bytes) -> str:
+    """The reverse of `to_bytes`: invalid bytes are evidence, and survive."""
+    return data.decode(errors="surrogateescape")

@@ -1,14 +1,13 @@
 """Recognises a capture by its content, and reads it into traces that hold no credentials."""
 
 import json
-import re
 from collections.abc import Iterator
 from urllib.parse import urljoin
 
 from msgspec.structs import replace
 
 from llmforensics.checks.catalogue import CAPTURE_COMMAND
-from llmforensics.formats import bare_body, cassette, curl_include, curl_trace, flow, har, native, pcap
+from llmforensics.formats import cassette, curl_trace, flow, har, native, pcap
 from llmforensics.formats.common import CaptureError, NotACaptureError
 from llmforensics.privacy.credentials import clean_url, drop_credentials
 from llmforensics.privacy.labels import printable, top_keys
@@ -17,13 +16,10 @@ from llmforensics.trace import Trace
 from llmforensics.wire.compression import MAX_DECODED_BYTES, decompress
 from llmforensics.wire.documents import scan_documents
 
-# Each has recognises(bytes) and read(bytes). The first that recognises a file reads it.
+# Each has recognises(bytes) and read(bytes). The first that recognises a file reads it; other text is a paste.
 BINARY_FORMATS = (pcap, flow)
-FORMATS = (har, native, curl_include, cassette, curl_trace, bare_body)
+FORMATS = (har, native, cassette, curl_trace)
 
-_UNSUPPORTED = {
-    "the output of curl -v": rb"(?m)^> [A-Z]+ \S+ HTTP/|^\* +Trying ",
-}
 _FOLLOWS_WITHIN = 50  # entries; a browser logs other requests in between
 
 
@@ -74,19 +70,21 @@ def _read(data: bytes) -> Iterator[Trace | CaptureError]:
         if module.recognises(text):
             yield from module.read(text)
             return
-    raise _not_a_capture(text)
+    from llmforensics.formats.paste.reader import read_paste  # compiling its patterns takes time
+
+    if not (items := read_paste(text)):
+        raise _not_a_capture(text)
+    yield from items
 
 
 def _not_a_capture(data: bytes) -> CaptureError:
     if not data.strip():
         return NotACaptureError("the file is empty; if the response was, capture it with its headers (curl -i)")
-    for kind, pattern in _UNSUPPORTED.items():
-        if re.search(pattern, data[:65536]):
-            return CaptureError(f"this is {kind}, which cannot be read; capture with: {CAPTURE_COMMAND}")
     documents = scan_documents(data).documents if data.lstrip().startswith((b"{", b"[")) else []
     holds = f" (it is JSON with the keys {', '.join(keys)})" if documents and (keys := top_keys(documents[0])) else ""
     return NotACaptureError(
-        f"not a capture{holds}; expected a trace file, a HAR, a VCR cassette, curl --trace, curl -i or a response body"
+        f"not a capture{holds}; expected a trace file, a HAR, a VCR cassette, a pcap, a mitmproxy flow, curl's output "
+        f"(--trace, -v or -i), or a pasted body, SDK object or SDK error. Capture the call with: {CAPTURE_COMMAND}"
     )
 
 

@@ -1,4 +1,7 @@
-"""Transport errors in the words of curl, Chromium and mitmproxy. Only their kind is kept: the words may hold a URL."""
+"""Transport errors in the words of curl, Chromium, mitmproxy and the SDKs.
+
+Only their kind is kept: the words may hold a URL.
+"""
 
 import re
 
@@ -8,7 +11,7 @@ from llmforensics.trace import Ending, How
 _WORDS: dict[How, str] = {
     "dns": r"name_not_resolved|name_resolution|could(n't| not) resolve|resolving timed out|name or service not known"
     r"|nodename nor servname|getaddrinfo",
-    "connect": r"connection[_ ]refused|failed to connect|couldn't connect|connect call failed"
+    "connect": r"connection[_ ]refused|econnrefused|connect(ion)?(error: all|timeout)|failed to connect|couldn't connect|connect call failed"
     r"|connection[_ ]timed[_ ]out"
     r"|connection timeout|unreachable|internet_disconnected|(proxy|tunnel)_connection_failed|connect tunnel failed",
     "tls": r"err_(cert|ssl)_|certificate (problem|verif\w+ failed(?!, continuing))"
@@ -16,13 +19,13 @@ _WORDS: dict[How, str] = {
     r"|ssl_connect|handshake fail|wrong version number|tls connect error"
     r"|ssl connection timeout|alert (handshake|protocol)",
     "decoding": r"content_decoding_failed|content unencoding|unrecognized content encoding",
-    "idle_timeout": r"operation too slow",
+    "idle_timeout": r"operation too slow|readtimeout",
     "timeout": r"timed[_ ]out|\btimeout (was reached|exceeded)",
     "cancel": r"err_aborted|binding_aborted|client disconnected|cancell?ed|fail(ure|ed) writing|callback aborted",
-    "reset": r"connection[_ ](was )?(reset|aborted)|reset by|was not closed cleanly|was reset"
+    "reset": r"connection[_ ](was )?(reset|aborted)|reset by|econnreset|was not closed cleanly|was reset"
     r"|(http2|quic)_protocol_error",
     "early_close": r"incomplete|content_length_mismatch|empty[_ ]re(sponse|ply)|err_connection_closed"
-    r"|transfer closed with|bytes missing|unexpected eof|(server|peer) closed|connection died",
+    r"|transfer closed with|bytes missing|unexpected eof|(server|peer) (closed|disconnected)|ended prematurely|other side closed|connection died",
     "error": r"(recv|send) failure|ssl_read|hex(adecimal)?[- ](sequence|length)|malformed encoding|weird server reply"
     r"|http/0\.9 when not allowed",
 }

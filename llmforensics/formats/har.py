@@ -6,20 +6,24 @@ It keeps the request, total times and some errors. Bodies are decoded, and often
 import base64
 import re
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from llmforensics.formats.common import CaptureError, iso_time, make_headers, to_bytes
 from llmforensics.formats.endings import recorded_error
 from llmforensics.trace import Headers, Phases, Trace, header_value
 from llmforensics.wire.documents import DECODER, JSON_ERRORS, parse_json
+from llmforensics.wire.sse import parse_sse
 
 _START = re.compile(rb'\s*\{\s*(?:"[^"]*"\s*:\s*"[^"]*"\s*,\s*)*"log"\s*:\s*\{')
 _ENTRIES = re.compile(r'"entries"\s*:\s*\[')
 _BETWEEN_ENTRIES = re.compile(r"\s*,?\s*")
 _CREATOR = re.compile(rb'"creator"\s*:\s*\{[^}]*?"name"\s*:\s*"([^"]*)"')
+_LONGEST_CALL = 86400  # seconds
 _WINDOWS_1252 = {ord(char): byte for byte in range(0x80, 0xA0) for char in bytes([byte]).decode("cp1252", "ignore")}
 
 
@@ -60,12 +64,19 @@ class _Timings(Struct):
     receive: float | None = None
 
 
+class _Message(Struct, rename="camel"):
+    time: float
+    event_name: str | None = None
+    data: str = ""
+
+
 class _Entry(Struct, rename="camel"):
     request: _Request
     response: _Response | None = None
     started_date_time: Any = None
     timings: _Timings | None = None
     error: Any = field(default=None, name="_error")
+    messages: list[_Message] | None = field(default=None, name="_eventSourceMessages")
 
 
 class _Log(Struct):
@@ -136,7 +147,7 @@ def _trace(entry: _Entry, creator: str) -> Trace:
     body, notes = _body(response, content, headers, creator) if status else (None, ())
     if error and not body:
         body = None  # exporters drop what had arrived
-    return Trace(
+    trace = Trace(
         format="har",
         started=iso_time(entry.started_date_time),
         method=request.method and request.method.upper(),
@@ -154,6 +165,33 @@ def _trace(entry: _Entry, creator: str) -> Trace:
         else "it has neither a response nor an error, as when a call is still in flight",
         notes=notes,
     )
+    return _with_event_times(trace, entry.messages) if entry.messages and status else trace
+
+
+def _with_event_times(trace: Trace, messages: list[_Message]) -> Trace:
+    """Chrome lists the events that it parsed, each with its time, even where it kept no body."""
+    if not trace.body:
+        note = "The body was rebuilt from Chrome's list of events, which leaves out comments and a cut last event."
+        trace = replace(trace, body=b"".join(map(_event, messages)), notes=(*trace.notes, note))
+    body = trace.body or b""
+    events = parse_sse(body)
+    whole = len(events.ends) - bool(events.ends and events.is_unterminated(len(events.ends) - 1))
+    if whole != len(messages) or trace.started is None:
+        return trace
+    times = list(accumulate((round(message.time - trace.started.timestamp(), 6) for message in messages), max))
+    if not -1 < times[0] <= times[-1] < _LONGEST_CALL:  # on some other clock
+        return trace
+    return replace(
+        trace,
+        chunk_sizes=[end - start for start, end in pairwise([0, *events.ends[: whole - 1], len(body)])],
+        chunk_times=[max(time, 0.0) for time in times],
+        notes=(*trace.notes, "The chunks and their times are Chrome's events, not network reads."),
+    )
+
+
+def _event(message: _Message) -> bytes:
+    name = "" if message.event_name in (None, "", "message") else f"event: {message.event_name}\n"
+    return to_bytes(name + "".join(f"data: {line}\n" for line in message.data.split("\n")) + "\n")
 
 
 def _headers(headers: list[_Header] | None) -> Headers | None:

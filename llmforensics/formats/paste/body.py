@@ -1,0 +1,119 @@
+"""A response body with no HTTP head: as it came, as a program logged it, or as an SDK printed it."""
+
+import re
+
+from msgspec.structs import replace
+
+from llmforensics.formats.common import to_bytes, to_text
+from llmforensics.formats.paste.literals import QUOTED, unquote
+from llmforensics.formats.paste.mending import EXCERPT, GAP_LINE, mend
+from llmforensics.formats.paste.objects import find_documents
+from llmforensics.protocols.routing import adapter_for_shape
+from llmforensics.trace import Trace
+from llmforensics.wire.documents import is_json
+
+_HTML = r"<(?i:!doctype html|html|head|body)\b"
+_STREAM_START = re.compile(rf"\A\s*(?:id|retry|error)?:|(?m:^(?:data:|event: ?[\w.]+\s*$|{_HTML}))")
+_LOGGED_EVENT = re.compile(r"""(?m)^(?![ \t]*+data:)[^\n{"]{1,300}?\bdata: ?\{""")
+_LAST_OF_STREAM = re.compile(
+    r"(?m)^[ \t]*+(?:(?:data|event|id|retry|error)?:|[]{}<\"]|(?:d|da|dat|data|even?t?)\Z).*\s*"
+)
+_JSON_START = re.compile(r'\s*+(?:\[\s*+)?\{\s*+"')
+_API_KEY = re.compile(
+    r'"(?:choices|candidates|promptFeedback|usageMetadata|stop_reason|done|output|usage|model|object|errors?|detail'
+    r'|message|msg|delta)"\s*:'
+)
+_PRINTED_READ = re.compile(
+    rf"""(?m)^(?:[^'"{{\n]{{0,200}}?\b(?=b['"]))?[ \t\[]*+(?P<all>(?:b?{QUOTED},? ?)++)[\])]?\r?$"""
+)
+_LITERAL = re.compile(rf"(b?)({QUOTED})")
+_IS_EVENT = re.compile(r'"chat\.completion\.chunk"|"done": ?false|"type": ?"(?:(?:message|content_block)_|response\.)')
+_MID_STREAM = re.compile(r'[^{]*+\{[^\n]*?"type": ?"(?:content_block_delta|message_delta|response\.[a-z_]+\.delta)"')
+
+
+def read_body(text: str) -> Trace | None:
+    trace = _printed_reads(text) or _stream(text) or _documents(text)
+    if trace and not trace.partial and _MID_STREAM.match(to_text((trace.body or b"")[:4096])):
+        return replace(trace, partial="it begins in the middle of a stream")
+    return trace
+
+
+def pasted(body: str | bytes, *notes: str, partial: str | None = None) -> Trace:
+    body = body if isinstance(body, bytes) else to_bytes(body)
+    return Trace(format="body", body=body, body_form="pasted", notes=notes, partial=partial)
+
+
+def _printed_reads(text: str) -> Trace | None:
+    """`print(chunk)` in a loop over bytes or lines."""
+    reads = [
+        unquote(literal).encode("latin-1", "replace") if is_bytes else to_bytes(unquote(literal))
+        for line in _PRINTED_READ.finditer(text)
+        for is_bytes, literal in _LITERAL.findall(line["all"])
+    ]
+    body = b"".join(reads)
+    if not re.match(rb'\s*(?:data:|event:|:|\[?\s*\{\s*"|<[!hH]|\x1f\x8b)', body):
+        return None
+    partial = EXCERPT if GAP_LINE.search(text) else None
+    if b"\n" not in body and not is_json(body) and not body.startswith(b"\x1f"):
+        lines = to_text(b"\n".join(reads))
+        trace = _stream(lines) or _documents(lines)
+        return trace and replace(trace, partial=trace.partial or partial)
+    if partial:  # the reads around a gap hold parts of events
+        whole = (line for line in body.splitlines(True) if b"{" not in line or is_json(line.removeprefix(b"data:")))
+        return pasted(b"".join(whole), partial=partial)
+    trace = pasted(body, "Each printed string was taken as one network read.")
+    return replace(trace, chunk_sizes=[len(read) for read in reads if read])
+
+
+def _stream(text: str) -> Trace | None:
+    """An event stream or a page, without the prose around it."""
+    start = _STREAM_START.search(text)
+    if start is None or _JSON_START.match(text) or _LOGGED_EVENT.search(text, 0, start.start()):
+        return None
+    if start[0].startswith("<"):
+        return pasted(text[start.start() :])
+    if not re.search(r"(?m)^\s?(?::|data: ?(?:[{\[]|\S+\r?\n\r?\n)|event:|error:)", text):
+        return None  # YAML has such keys too
+    before = text[: start.start()]
+    start_at = start.start() if before.strip() else 0
+    trace = mend(pasted(text[start_at:], partial=EXCERPT if GAP_LINE.search(before) else None))
+    body = to_text(trace.body or b"")
+    end = max((line.end() for line in _LAST_OF_STREAM.finditer(body)), default=len(body))
+    if not start_at and end == len(body):
+        return trace
+    note = "Text before or after the events was taken as not part of the response."
+    return mend(replace(trace, body=to_bytes(body[:end]), notes=(*trace.notes, note)))
+
+
+def _documents(text: str) -> Trace | None:
+    data = to_bytes(text)
+    as_json = bool(_JSON_START.match(text) and _API_KEY.search(text)) and '"nbformat"' not in text
+    lines = [line for line in data.splitlines() if line.strip()]
+    if is_json(data) and not _IS_EVENT.search(text):
+        return pasted(data) if as_json else None
+    if as_json and len(lines) > 1 and all(map(is_json, lines)) and adapter_for_shape(lines):
+        return pasted(data)
+    found = find_documents(text)
+    elided = found.elided or bool(GAP_LINE.search(text))
+    unwrapped = not found.lines or found.broken or (len(lines) == 1 and len(found.lines) > 1)
+    if as_json and unwrapped and not elided:
+        return mend(pasted(data))
+    if not found.lines:
+        return pasted(b"", partial=EXCERPT) if found.elided else None
+    note = (
+        "The body was rebuilt from printed objects, which do not show the framing, or a missing field apart from null."
+        if found.printed
+        else "The JSON was taken out of the text around it, so its framing is not judged."
+    )
+    body = "\n".join(found.lines)
+    if len(found.lines) == 1 and _IS_EVENT.search(body) and not found.broken:
+        return pasted(_as_stream(body), note, partial="it is one event of a stream")
+    return pasted(body if found.broken else body + "\n", note, partial=EXCERPT if elided else None)
+
+
+def _as_stream(event: str) -> str:
+    """One JSON document alone would pass for an answer that was not streamed."""
+    if re.search(r'"done": ?false', event):
+        return event + "\n"
+    name = re.search(r'"type": ?"((?:message|content_block)_[a-z]+)"', event)
+    return (f"event: {name[1]}\n" if name else "") + f"data: {event}\n\n"

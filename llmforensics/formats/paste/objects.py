@@ -1,0 +1,98 @@
+"""Finds the API's documents among other text: behind log prefixes, inside JSON logs, or printed by an SDK."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from llmforensics.formats.paste.literals import Parser
+from llmforensics.protocols.routing import ADAPTERS
+
+JSON_OBJECT = re.compile(r'\{\s*"')
+
+_START = re.compile(r"\{|(?<![\w.])[A-Z][\w\[\]]{0,200}+\((?=\s*\w+=)|\b(?:model|sdk_http_response|candidates)=")
+_TELLING_KEY = re.compile(r"""\b(?:choices|candidates|delta|done|content|object|type)["']?[:=]""")
+_REST_OF_LINE = re.compile(r"[^\r\n]*")
+_DOTS_AT_END = re.compile(r"(?:\.{3}|…|truncated\W?)\W{0,4}\Z", re.IGNORECASE)
+_LINE_BREAK = re.compile(r"[\r\n]\s*")
+_ADDED_BY_SDK = ("sdk_http_response", "automatic_function_calling_history", "parsed")
+
+
+class Found(Struct):
+    lines: list[str] = []  # one JSON document each
+    elided: bool = False
+    printed: bool = False  # whether any was not JSON to begin with
+    broken: bool = False
+
+
+def find_documents(text: str, found: Found | None = None) -> Found:
+    nested, found, position = found is not None, found or Found(), 0
+    while start := _START.search(text, position):
+        parser, is_json = Parser(text, start.start()), bool(JSON_OBJECT.match(text, start.start()))
+        try:
+            value = parser.parse()
+        except ValueError:
+            position = _keep_broken(text, start, parser.position, found, is_json=is_json)
+            continue
+        position = parser.position
+        if is_evidence(value):
+            # JSON stays as it was written, faults and all.
+            verbatim = is_json and not parser.elided
+            found.lines.append(_LINE_BREAK.sub("", text[start.start() : position]) if verbatim else to_json(value))
+            found.elided |= parser.elided
+            found.printed |= not is_json
+        elif isinstance(value, dict) and not nested:
+            for inner in _logged(value):
+                find_documents(inner, found)
+    return found
+
+
+def _keep_broken(text: str, start: re.Match[str], stopped: int, found: Found, *, is_json: bool) -> int:
+    """JSON that breaks is evidence, unless dots show that it was shortened. Returns where to read on."""
+    if not _TELLING_KEY.search(text, start.start(), stopped + 1):
+        return max(stopped, start.end())
+    line = _REST_OF_LINE.match(text, start.start())
+    assert line
+    if is_json and not _DOTS_AT_END.search(line[0][-30:]):
+        found.lines.append(line[0])
+        found.broken = True
+    else:
+        found.elided = True
+    # The parser may have run on into later lines; reading each of them again would take quadratic time.
+    return max(line.end(), text.rfind("\n", start.start(), stopped))
+
+
+def _logged(record: dict[str, Any]) -> Iterator[str]:
+    for value in record.values():
+        if isinstance(value, str):
+            yield value
+        elif is_evidence(value) and "error" not in value:  # a logger's own "error" is not the API's
+            yield to_json(value)
+
+
+def is_evidence(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    is_error = value.get("type") == "error" or (bool(value.get("error")) and len(value) <= 2)
+    return is_error or "prompt_feedback" in value or any(adapter.claims(value) for adapter in ADAPTERS)
+
+
+def to_json(value: Any) -> str:
+    if isinstance(value, dict) and ("candidates" in value or "prompt_feedback" in value):
+        value = _camel_case({key: item for key, item in value.items() if key not in _ADDED_BY_SDK})
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _camel_case(value: Any) -> Any:
+    """google-genai renames the wire's keys. A function's arguments keep theirs."""
+    if isinstance(value, list):
+        return list(map(_camel_case, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        re.sub(r"_([a-z])", lambda letter: letter[1].upper(), key): item if key == "args" else _camel_case(item)
+        for key, item in value.items()
+        if item is not None
+    }

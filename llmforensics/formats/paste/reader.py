@@ -1,0 +1,88 @@
+"""From pasted text to traces: unwrap it, find curl commands and exceptions, and read what is left as a response."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from llmforensics.formats import curl_include, curl_verbose
+from llmforensics.formats.common import CaptureError, to_bytes, to_text
+from llmforensics.formats.endings import take_curl_error
+from llmforensics.formats.paste import wrapping
+from llmforensics.formats.paste.body import pasted, read_body
+from llmforensics.formats.paste.command import split_at_commands
+from llmforensics.formats.paste.raised import take_exception
+from llmforensics.protocols.routing import request_document
+from llmforensics.trace import Trace
+
+_CURL_STATUS = re.compile(r"(?m)^curl: \(22\) The requested URL returned error: (\d{3})")
+_BEFORE_HEADERS = ("dns", "connect", "tls", "early_close", "timeout")
+
+
+def read_paste(data: bytes) -> list[Trace | CaptureError]:
+    """Nothing if the text holds no evidence."""
+    text = to_text(data)
+    return list(_read(wrapping.blocks(text))) or list(_read([text]))
+
+
+def _read(blocks: list[str]) -> Iterator[Trace | CaptureError]:
+    request = None  # it waits for its response, which may be in a later block
+    for block in blocks:
+        for command, output in split_at_commands(wrapping.unwrap(block)):
+            if written_out := _request_alone(output):
+                request = written_out
+                continue
+            request = command or request
+            for item in _responses(output):
+                yield _with_request(item, request) if request and isinstance(item, Trace) else item
+                request = None
+
+
+def _request_alone(text: str) -> Trace | None:
+    request = Trace(request_body=to_bytes(text))
+    document = request_document(request) or {}
+    return request if {"messages", "contents"} & set(document) and "choices" not in document else None
+
+
+def _with_request(trace: Trace, request: Trace) -> Trace:
+    return replace(
+        trace,
+        method=trace.method or request.method,
+        url=trace.url or request.url,
+        request_headers=trace.request_headers or request.request_headers,
+        request_body=request.request_body,
+        notes=(*trace.notes, "The pasted request was taken to be the one that this response answers."),
+    )
+
+
+def _responses(text: str) -> Iterator[Trace | CaptureError]:
+    if output := to_bytes(wrapping.from_head(text) or ""):
+        try:
+            yield from (curl_verbose if curl_verbose.recognises(output) else curl_include).read(output)
+        except CaptureError as error:
+            yield error
+        return
+    status = _CURL_STATUS.search(text)
+    data, ending = take_curl_error(to_bytes(text))
+    text, raised = take_exception(to_text(data))
+    trace = read_body(text)
+    if ending or status:
+        had_headers = ending and (ending.how not in _BEFORE_HEADERS or ending.code == "curl error 18")
+        trace = trace or (pasted(b"") if had_headers else Trace(format="body"))
+        yield replace(trace, ending=ending, status=int(status[1]) if status else None)
+    elif trace and raised:
+        yield _until_exception(trace, raised)
+    elif trace or (raised and not raised.partial):
+        yield from filter(None, (trace, raised))
+
+
+def _until_exception(trace: Trace, raised: Trace) -> Trace:
+    """What a program printed of a response before it stopped."""
+    body = trace.body or b""
+    if raised.body is None:
+        status = None if raised.ending else raised.status
+        return replace(trace, status=status, ending=raised.ending, partial=trace.partial or raised.partial)
+    if b'"error"' in body[-len(raised.body) - 500 :] or raised.body.startswith(b"<"):
+        return raised if raised.status else trace  # the error was printed, then raised
+    event = b"data: " + raised.body + b"\n\n" if body.endswith(b"\n\n") else raised.body + b"\n"
+    return replace(trace, body=body + event, chunk_sizes=None, notes=(*trace.notes, *raised.notes))

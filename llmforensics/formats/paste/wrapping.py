@@ -1,0 +1,59 @@
+"""Takes off what tickets and terminals put around evidence: fences, indentation, colours, prompts and curl's meter."""
+
+import re
+
+from llmforensics.formats.curl_verbose import SIGNATURE
+
+_FENCED = re.compile(r"(?ms)^[ \t>]*+(?:```+|~~~+)[\w+-]*[ \t]*\r?\n(.*?)(?:(?:^[ \t>]*+)?(?:```+|~~~+)[ \t]*\r?$|\Z)")
+_CURL_OUTPUT = rf"(?:HTTP/[\d.]+ \d{{3}}\b|{SIGNATURE.decode()})"
+_MARGIN = re.compile(
+    rf"(?m)^(?P<margin>(?:[ \t]*+> ?)??[ \t]*+)(?:data:|event:|(?:\$ )?curl |\{{|<[!h]|{_CURL_OUTPUT})"
+)
+_HEAD = re.compile(rf"(?m)^{_CURL_OUTPUT}")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_LAST_PROMPT = re.compile(r"(?:\[?[\w.-]+@[\w.-]+[: ][^\n\"{}]{0,100}[$#%]|PS [A-Z]:[^\n>]*>|(?<![^\n}])[$%]) ?\s*\Z")
+_METER_TITLE = re.compile(r" *% Total +% Received.{0,100}\n +Dload +Upload.{0,100}\n")
+_METER = r"(?m)(?:\r|^)(?=[ \d]{2}\d +[\d.]+[kMG]? +\d+ +\d)"
+_METER_COLUMN = r"[ \d.:kMGTdh-]"
+
+
+def blocks(text: str) -> list[str]:
+    """The Markdown code blocks of a ticket. A response that holds such marks itself is not taken apart."""
+    return [] if _HEAD.match(text.lstrip()) or text.lstrip().startswith("<!") else _FENCED.findall(text)
+
+
+def unwrap(text: str) -> str:
+    if "\x1b[" in text and "\udc8b" not in text:  # not in a compressed body
+        text = _COLOUR.sub("", text)
+    text = _without_meter(text)
+    if prompt := _LAST_PROMPT.search(text, max(len(text) - 200, 0)):
+        text = text[: prompt.start()]
+    first = _MARGIN.search(text)
+    if first and first["margin"] and not text.lstrip().startswith("["):
+        margin = first["margin"]
+        text = re.sub(rf"(?m)^(?:{re.escape(margin)}|{re.escape(margin.rstrip())}(?=\r?$))", "", text)
+    return text
+
+
+def from_head(text: str) -> str | None:
+    """The text from where the output of curl -i or curl -v begins."""
+    head = _HEAD.search(text)
+    if head is None or re.search(r"(?m)^data:", text[: head.start()]):
+        return None
+    # curl's error may reach the file before the output that it buffered.
+    error = re.search(r"(?m)^curl: \(\d+\) .*\n", text[: head.start()])
+    return (error[0] if error else "") + text[head.start() :]
+
+
+def _without_meter(text: str) -> str:
+    """Each update is a CR and 77 or 78 columns, glued into the output wherever that had got to."""
+    text, titles = _METER_TITLE.subn("", text) if "% Total" in text else (text, 0)
+    if not titles and "--:--:--" not in text:
+        return text
+    width = min((len(update) for update in re.findall(rf"{_METER}({_METER_COLUMN}{{77,78}})", text)), default=78)
+    last_newline = r"(?:\r?\n(?=\* |curl: \(|\Z))?"
+    pieces = re.split(rf"{_METER}{_METER_COLUMN}{{{width}}}{last_newline}", text)
+    # Without -v, nothing marks the newline that ends the meter but that no update follows it.
+    if len(pieces) > 1 and not re.search(r"(?m)^\* ", text):
+        pieces[-1] = pieces[-1].removeprefix("\r").removeprefix("\n")
+    return "".join(pieces)
