@@ -13,14 +13,20 @@ if TYPE_CHECKING:
     from llmforensics.analysis.address import address
     from llmforensics.capture.recorder import Recorder
     from llmforensics.capture.transport import record
-    from llmforensics.hops.comparison import Comparison, compare
+    from llmforensics.conformance.running import probe
     from llmforensics.consumers.regression import fixture
     from llmforensics.consumers.table import clients
+    from llmforensics.explorer.app import explore
+    from llmforensics.fleet.indexing import index
+    from llmforensics.fleet.summarising import summary
+    from llmforensics.hops.comparison import Comparison, compare
     from llmforensics.playback.server import serve
     from llmforensics.playback.transport import replay
     from llmforensics.recovery.pieces import salvage
+    from llmforensics.review.document import report
     from llmforensics.scenarios.catalogue import scenario
     from llmforensics.tracefile.saving import save
+    from llmforensics.training.session import drill
     from llmforensics.views import plot
 
 __all__ = [
@@ -32,18 +38,24 @@ __all__ = [
     "Recorder",
     "Trace",
     "address",
-    "compare",
     "clients",
+    "compare",
     "diagnose",
+    "drill",
+    "explore",
     "fixture",
+    "index",
     "load",
     "plot",
+    "probe",
     "record",
     "replay",
+    "report",
     "salvage",
     "save",
     "scenario",
     "serve",
+    "summary",
 ]
 
 # Importing matplotlib or httpx takes longer than diagnosing a file, so these are loaded on first use.
@@ -51,15 +63,21 @@ _HOMES = {
     "Comparison": "hops.comparison",
     "Recorder": "capture.recorder",
     "address": "analysis.address",
-    "compare": "hops.comparison",
     "clients": "consumers.table",
+    "compare": "hops.comparison",
+    "drill": "training.session",
+    "explore": "explorer.app",
     "fixture": "consumers.regression",
+    "index": "fleet.indexing",
+    "probe": "conformance.running",
     "record": "capture.transport",
     "replay": "playback.transport",
+    "report": "review.document",
     "salvage": "recovery.pieces",
     "save": "tracefile.saving",
     "scenario": "scenarios.catalogue",
     "serve": "playback.server",
+    "summary": "fleet.summarising",
 }
 
 
