@@ -3,6 +3,8 @@
 import argparse
 import sys
 from collections.abc import Iterator
+from io import BufferedReader
+from typing import cast
 
 from llmforensics.checks.finding import count
 from llmforensics.cli.options import checked
@@ -46,7 +48,7 @@ class Picked:
 
     def __iter__(self) -> Iterator[tuple[int, Diagnosis]]:
         options = self.options
-        sources = (sys.stdin.buffer.read() if path == "-" else path for path in options.paths)
+        sources = (cast(BufferedReader, sys.stdin.buffer) if path == "-" else path for path in options.paths)
         for calls in read_sources(sources, keep_all=options.all, name="-"):
             for problem in calls.problems:
                 complain(problem)

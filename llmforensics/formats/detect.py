@@ -1,46 +1,53 @@
 """Recognises a capture by its content, and reads it into traces that hold no credentials."""
 
-import json
 from collections.abc import Iterator
-from urllib.parse import urljoin
+from io import BufferedReader, BytesIO
 
 from msgspec.structs import replace
 
 from llmforensics.checks.catalogue import CAPTURE_COMMAND
 from llmforensics.formats import cassette, curl_trace, flow, har, native, pcap
+from llmforensics.formats.blocks import Blocks, whole
 from llmforensics.formats.common import CaptureError, NotACaptureError
-from llmforensics.privacy.credentials import clean_url, drop_credentials
+from llmforensics.formats.redirects import link_redirects
+from llmforensics.privacy.credentials import drop_credentials
 from llmforensics.privacy.labels import printable, top_keys
 from llmforensics.protocols.routing import is_llm_call
 from llmforensics.trace import Trace
-from llmforensics.wire.compression import MAX_DECODED_BYTES, decompress
 from llmforensics.wire.documents import scan_documents
 
-# Each has recognises(bytes) and read(bytes). The first that recognises a file reads it; other text is a paste.
+# Each has `recognises` and `read`. The first that recognises a file reads it; other text is a paste.
 BINARY_FORMATS = (pcap, flow)
-FORMATS = (har, native, cassette, curl_trace)
+STREAMED_FORMATS = (har, native)  # these are known by their first block, and read block by block
+TEXT_FORMATS = (cassette, curl_trace)
 
-_FOLLOWS_WITHIN = 50  # entries; a browser logs other requests in between
+
+def read_file(file: BufferedReader, source: str) -> Iterator[Trace | CaptureError]:
+    """The traces in a file, and an error for each part of it that could not be read."""
+    return prepare(_read(file), source)
 
 
 def read_capture(data: bytes, source: str) -> tuple[list[Trace], list[CaptureError]]:
-    """The traces in a file, and an error for each part of it that could not be read."""
-    return collect(_read(data), source)
+    items = list(read_file(BufferedReader(BytesIO(data)), source))
+    return [item for item in items if isinstance(item, Trace)], [item for item in items if not isinstance(item, Trace)]
 
 
-def collect(items: Iterator[Trace | CaptureError], source: str) -> tuple[list[Trace], list[CaptureError]]:
-    traces, problems = [], []
+def prepare(items: Iterator[Trace | CaptureError], source: str) -> Iterator[Trace | CaptureError]:
+    for item in link_redirects(_numbered(items, source)):
+        yield drop_credentials(item) if isinstance(item, Trace) else type(item)(printable(f"{source}: {item}"))
+
+
+def _numbered(items: Iterator[Trace | CaptureError], source: str) -> Iterator[Trace | CaptureError]:
     try:
         for entry, item in enumerate(items):
             if isinstance(item, Trace):
-                traces.append(replace(item, source=source, entry=entry, llm_call=_is_llm_call(item)))
+                yield replace(item, source=source, entry=entry, llm_call=_is_llm_call(item))
             else:
-                problems.append(item)
+                yield item
     except CaptureError as error:
-        problems.append(error)
-    _link_redirects(traces)
-    named = [type(problem)(printable(f"{source}: {problem}")) for problem in problems]
-    return [drop_credentials(trace) for trace in traces], named
+        yield error
+    except UnicodeError:
+        yield NotACaptureError("not a capture; it begins like UTF-16 or UTF-32 text, and does not go on so")
 
 
 def _is_llm_call(trace: Trace) -> bool:
@@ -48,33 +55,29 @@ def _is_llm_call(trace: Trace) -> bool:
     return trace.llm_call if trace.facts or trace.digest else is_llm_call(trace)
 
 
-def _read(data: bytes) -> Iterator[Trace | CaptureError]:
-    if data.startswith(b"\x1f\x8b"):
-        unpacked = decompress(data, "gzip")
-        if unpacked.problem == "over_limit":
-            raise CaptureError(f"it unpacks to more than {MAX_DECODED_BYTES >> 20} MiB; unpack it first")
-        if unpacked.problem:
-            yield CaptureError("this gzip file is cut short or damaged")
-            if not native.recognises(unpacked.data):  # whole lines before the cut are still good
-                return
-        data = unpacked.data
-    for module in BINARY_FORMATS:
-        if module.recognises(data):
-            yield from module.read(data)
-            return
-    try:
-        text = data.decode(json.detect_encoding(data), "surrogateescape").encode(errors="surrogateescape")
-    except UnicodeError:
-        raise _not_a_capture(data) from None
-    for module in FORMATS:
+def _read(file: BufferedReader) -> Iterator[Trace | CaptureError]:
+    blocks = Blocks(file)
+    binary = next((module for module in BINARY_FORMATS if module.recognises(blocks.head)), None)
+    if binary is None:
+        blocks.to_utf8()
+    if streamed := next((module for module in STREAMED_FORMATS if module.recognises(blocks.head)), None):
+        yield from streamed.read(blocks)
+    else:
+        data = whole(blocks)
+        if not blocks.damage:  # or the cut in the file would pass for a cut in the response
+            yield from binary.read(data) if binary else _read_text(data)
+    if blocks.damage:
+        yield blocks.damage
+
+
+def _read_text(text: bytes) -> Iterator[Trace | CaptureError]:
+    for module in TEXT_FORMATS:
         if module.recognises(text):
             yield from module.read(text)
             return
     from llmforensics.formats.paste.reader import read_paste  # compiling its patterns takes time
 
-    if not (items := read_paste(text)):
-        raise _not_a_capture(text)
-    yield from items
+    yield from read_paste(text) or [_not_a_capture(text)]
 
 
 def _not_a_capture(data: bytes) -> CaptureError:
@@ -86,19 +89,3 @@ def _not_a_capture(data: bytes) -> CaptureError:
         f"not a capture{holds}; expected a trace file, a HAR, a VCR cassette, a pcap, a mitmproxy flow, curl's output "
         f"(--trace, -v or -i), or a pasted body, SDK object or SDK error. Capture the call with: {CAPTURE_COMMAND}"
     )
-
-
-def _link_redirects(traces: list[Trace]) -> None:
-    """Note on each redirect whether it was followed; what follows an LLM call's redirect is an LLM call."""
-    for position, trace in enumerate(traces):
-        if trace.redirect or not trace.llm_call or not 300 <= (trace.status or 0) < 400:
-            continue
-        target = urljoin(clean_url(trace.url or ""), clean_url(trace.header("location") or ""))
-        for later, follower in enumerate(traces[position + 1 : position + _FOLLOWS_WITHIN], position + 1):
-            if follower.labels.call_id != trace.labels.call_id:
-                continue
-            if follower.url is None or clean_url(follower.url).partition("?")[0] == target.partition("?")[0]:
-                kept = follower.method == "POST" if follower.method else trace.status in (307, 308)
-                traces[position] = replace(trace, redirect="followed" if kept else "followed_without_body")
-                traces[later] = replace(follower, llm_call=True)
-                break

@@ -13,15 +13,15 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from llmforensics.formats.common import CaptureError, iso_time, make_headers, to_bytes
+from llmforensics.formats.blocks import Blocks
+from llmforensics.formats.common import CaptureError, iso_time, make_headers, to_bytes, to_text
 from llmforensics.formats.endings import recorded_error
+from llmforensics.formats.har_entries import split_entries
 from llmforensics.trace import Headers, Phases, Trace, header_value
-from llmforensics.wire.documents import DECODER, JSON_ERRORS, parse_json
+from llmforensics.wire.documents import DECODER, JSON_ERRORS
 from llmforensics.wire.sse import parse_sse
 
 _START = re.compile(rb'\s*\{\s*(?:"[^"]*"\s*:\s*"[^"]*"\s*,\s*)*"log"\s*:\s*\{')
-_ENTRIES = re.compile(r'"entries"\s*:\s*\[')
-_BETWEEN_ENTRIES = re.compile(r"\s*,?\s*")
 _CREATOR = re.compile(rb'"creator"\s*:\s*\{[^}]*?"name"\s*:\s*"([^"]*)"')
 _LONGEST_CALL = 86400  # seconds
 _WINDOWS_1252 = {ord(char): byte for byte in range(0x80, 0xA0) for char in bytes([byte]).decode("cp1252", "ignore")}
@@ -79,62 +79,29 @@ class _Entry(Struct, rename="camel"):
     messages: list[_Message] | None = field(default=None, name="_eventSourceMessages")
 
 
-class _Log(Struct):
-    entries: list[msgspec.Raw]
-
-
-class _File(Struct):
-    log: _Log
+_DECODER = msgspec.json.Decoder(_Entry, strict=False)
 
 
 def recognises(data: bytes) -> bool:
     return bool(_START.match(data))
 
 
-def read(data: bytes) -> Iterator[Trace | CaptureError]:
-    named = _CREATOR.search(data)
+def read(blocks: Blocks) -> Iterator[Trace | CaptureError]:
+    named = _CREATOR.search(blocks.head)
     creator = named[1].decode(errors="replace") if named else ""
-    for number, entry in enumerate(_entries(data)):
-        if isinstance(entry, CaptureError):
-            yield entry
-            continue
+    for number, entry in enumerate(split_entries(blocks)):
         try:
-            document = parse_json(bytes(entry)) if isinstance(entry, msgspec.Raw) else entry
-            yield _trace(msgspec.convert(document, _Entry, strict=False), creator)
+            yield entry if isinstance(entry, CaptureError) else _trace(_decode(entry), creator)
         except JSON_ERRORS as error:
             cause = error if isinstance(error, msgspec.ValidationError) else "its body is not valid base64"
             yield CaptureError(f"HAR entry {number} is broken: {cause}")
 
 
-def _entries(data: bytes) -> Iterator[Any]:
+def _decode(entry: bytes) -> _Entry:
     try:
-        return iter(msgspec.json.decode(data, type=_File).log.entries)
-    except JSON_ERRORS:
-        return _entries_before_damage(data.decode(errors="surrogateescape"))
-
-
-def _entries_before_damage(text: str) -> Iterator[Any]:
-    opening = _ENTRIES.search(text)
-    if opening is None:
-        raise CaptureError("this HAR has no list of entries; it may be cut short")
-    position, whole = opening.end(), 0
-    while (gap := _BETWEEN_ENTRIES.match(text, position)) and not text.startswith("]", gap.end()):
-        try:
-            entry, position = DECODER.raw_decode(text, gap.end())
-        except JSON_ERRORS as error:
-            line = getattr(error, "lineno", text.count("\n", 0, position) + 1)
-            yield CaptureError(f"this HAR is cut short or damaged in entry {whole} (line {line})")
-            if (position := _next_entry(text, gap.end())) == -1:
-                return
-        else:
-            yield entry
-        whole += 1
-
-
-def _next_entry(text: str, broken: int) -> int:
-    """Entries of one file begin alike, so the next one can be found past a damaged one."""
-    opening = re.compile(r'\{\s*"[^"]+"').match(text, broken)
-    return text.find(opening[0], opening.end()) if opening else -1
+        return _DECODER.decode(entry)
+    except ValueError:  # a lone surrogate or an invalid byte is evidence
+        return msgspec.convert(DECODER.decode(to_text(entry)), _Entry, strict=False)
 
 
 def _trace(entry: _Entry, creator: str) -> Trace:

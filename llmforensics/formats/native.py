@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from llmforensics.formats.blocks import Blocks, lines, whole
 from llmforensics.formats.common import CaptureError
 from llmforensics.protocols.lookup import dig
 from llmforensics.trace import Trace
@@ -24,17 +25,16 @@ def recognises(data: bytes) -> bool:
     return bool(_VERSION_FIELD.search(data, 0, end if end != -1 else len(data)))
 
 
-def read(data: bytes) -> Iterator[Trace | CaptureError]:
-    if re.match(rb"\s*\{\s*\n", data):  # indented, as jq prints it
-        scan = scan_documents(data)
+def read(blocks: Blocks) -> Iterator[Trace | CaptureError]:
+    if re.match(rb"\s*\{\s*\n", blocks.head):  # indented, as jq prints it
+        scan = scan_documents(whole(blocks))
         yield from (from_fields(fields, f"record {number}") for number, fields in enumerate(scan.documents, 1))
         if scan.error_at is not None:
             yield CaptureError(f"record {len(scan.documents) + 1} is cut short or damaged")
         return
-    lines = data.rstrip().split(b"\n")
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            yield _from_line(line, f"line {number}", last=number == len(lines))
+    for number, line in enumerate(lines(blocks), 1):
+        if line and not line.isspace():
+            yield _from_line(line, f"line {number}")
 
 
 def from_fields(fields: Any, place: str) -> Trace | CaptureError:
@@ -49,7 +49,7 @@ def from_fields(fields: Any, place: str) -> Trace | CaptureError:
         return CaptureError(f"{place} is not a valid trace: {str(error)[:200]}")
 
 
-def _from_line(line: bytes, place: str, *, last: bool) -> Trace | CaptureError:
+def _from_line(line: bytes, place: str) -> Trace | CaptureError:
     try:
         return to_trace(_DECODER.decode(line))
     except (*JSON_ERRORS, OverflowError):
@@ -57,5 +57,6 @@ def _from_line(line: bytes, place: str, *, last: bool) -> Trace | CaptureError:
     try:
         return from_fields(parse_json(line), place)
     except JSON_ERRORS:
-        cause = "is torn, as when its writer was killed" if last else "is not JSON"
+        torn = line.startswith(b"{") and (not line.rstrip().endswith(b"}") or scan_documents(line).cut)
+        cause = "is torn, as when its writer was killed" if torn else "is not JSON"
         return CaptureError(f"{place} {cause}; it was skipped")

@@ -80,10 +80,10 @@ def test_a_file_that_may_not_be_read(tmp_path, monkeypatch):
     (tmp_path / "locked").chmod(0)
     if os.access(tmp_path / "locked", os.R_OK):  # permissions do not bind root
 
-        def deny(path):
+        def deny(path, mode):
             raise PermissionError(13, "Permission denied")
 
-        monkeypatch.setattr("pathlib.Path.read_bytes", deny)
+        monkeypatch.setattr("pathlib.Path.open", deny)
     with pytest.raises(lf.CaptureError, match="locked: permission denied"):
         lf.load(tmp_path / "locked")
 
