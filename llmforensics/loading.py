@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from io import BufferedReader, BytesIO
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from llmforensics.calls import Calls
 from llmforensics.formats import dataframe
@@ -41,7 +41,7 @@ def load(*sources: "Source | pd.DataFrame | Iterable[Source]", all: bool = False
     flat: list[Any] = []
     for source in sources:
         single = isinstance(source, str | os.PathLike | bytes | BufferedReader) or hasattr(source, "columns")
-        flat += [source] if single else source
+        flat.extend([source] if single else cast(Iterable[Source], source))
     calls = Calls.join(read_sources(flat, keep_all=all))
     if calls.problems and not calls and not calls.left_out:
         raise CaptureError("\n".join(map(str, calls.problems)))

@@ -16,6 +16,7 @@ from llmforensics.trace import Ending
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "samples"
+DATA = ROOT / "tests" / "data"
 CHAT_URL = "https://llm.example.com/v1/chat/completions"
 DONE = b"data: [DONE]\n\n"
 

@@ -11,8 +11,8 @@ from llmforensics.trace import Ending, How
 _WORDS: dict[How, str] = {
     "dns": r"name_not_resolved|name_resolution|could(n't| not) resolve|resolving timed out|name or service not known"
     r"|nodename nor servname|getaddrinfo",
-    "connect": r"connection[_ ]refused|econnrefused|connect(ion)?(error: all|timeout)|failed to connect|couldn't connect|connect call failed"
-    r"|connection[_ ]timed[_ ]out"
+    "connect": r"connection[_ ]refused|econnrefused|connect(ion)?(error: all|timeout)|failed to connect"
+    r"|couldn't connect|connect call failed|connection[_ ]timed[_ ]out"
     r"|connection timeout|unreachable|internet_disconnected|(proxy|tunnel)_connection_failed|connect tunnel failed",
     "tls": r"err_(cert|ssl)_|certificate (problem|verif\w+ failed(?!, continuing))"
     r"|no alternative certificate"
@@ -25,7 +25,8 @@ _WORDS: dict[How, str] = {
     "reset": r"connection[_ ](was )?(reset|aborted)|reset by|econnreset|was not closed cleanly|was reset"
     r"|(http2|quic)_protocol_error",
     "early_close": r"incomplete|content_length_mismatch|empty[_ ]re(sponse|ply)|err_connection_closed"
-    r"|transfer closed with|bytes missing|unexpected eof|(server|peer) (closed|disconnected)|ended prematurely|other side closed|connection died",
+    r"|transfer closed with|bytes missing|unexpected eof|(server|peer) (closed|disconnected)"
+    r"|ended prematurely|other side closed|connection died",
     "error": r"(recv|send) failure|ssl_read|hex(adecimal)?[- ](sequence|length)|malformed encoding|weird server reply"
     r"|http/0\.9 when not allowed",
 }

@@ -7,7 +7,7 @@ import pytest
 
 import llmforensics as lf
 from tests.servers import free_port, nginx, raw_server
-from tests.support import SAMPLES, chat_stream, look, program
+from tests.support import DATA, SAMPLES, chat_stream, look, program
 
 
 def curl(url, trace, *options):
@@ -52,6 +52,34 @@ def test_trace_and_include_agree_with_what_was_served(name, how, tmp_path):
         (included,) = lf.load(curl(server.url, original, "-i", "--compressed", "--max-time", "1.5"))
     assert (trace.body, trace.request_body, trace.ending.how) == (original.body, original.request_body, how)
     assert look(trace).codes == look(included).codes == look(original).codes
+
+
+@pytest.mark.parametrize("name", ["healthy", "not_streamed", "body_truncated", "finish_length", "rate_limited"])
+def test_verbose_and_ascii_agree_with_what_was_served(name, tmp_path):
+    original = lf.scenario(name)
+    with lf.serve(original, speed=20) as server:
+        (verbose,) = lf.load(curl(server.url, original, "-v"))
+        (metered,) = lf.load(curl(server.url, original, "-v", "--no-silent"))
+        curl(server.url, original, "--trace-ascii", tmp_path / "ascii", "--trace-time")
+    (dotted,) = lf.load(tmp_path / "ascii")
+    assert [trace.format for trace in (verbose, metered, dotted)] == ["curl-v", "curl-v", "curl-trace-ascii"]
+    assert look(verbose).codes == look(metered).codes == look(dotted).codes == look(original).codes
+    assert look(verbose).text == look(metered).text == look(original).text
+
+
+@pytest.mark.parametrize(
+    ("name", "codes", "characters"),
+    [
+        ("healthy_stream.curl-v-meter-noN.txt", [], 219),
+        ("healthy_stream_h2.curl-v.txt", [], 219),
+        ("killed_mid_event.curl8-v-meter.txt", ["body_truncated"], 93),
+        ("heartbeats_only.curl8.trace-ascii", ["no_events"], 0),
+    ],
+)
+def test_other_versions_of_curl(name, codes, characters):
+    d = look(lf.load(DATA / "stack" / name)[0])
+    assert (d.codes, len(d.text)) == (codes, characters)
+    assert "CANARY" not in repr((d.trace.request_headers, d.trace.headers, d.trace.url))
 
 
 def test_a_refused_connection(tmp_path):

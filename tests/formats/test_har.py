@@ -1,6 +1,7 @@
 import base64
 import gzip
 import json
+from datetime import datetime
 
 import pytest
 
@@ -92,3 +93,24 @@ def test_a_cut_or_damaged_file_keeps_its_whole_entries():
         assert len(lf.load(data[:-300])) == 2
     with pytest.warns(lf.CaptureWarning, match="entry 1"):
         assert [look(trace).text for trace in lf.load(data.replace(b"second", b'sec"ond'))] == [TEXT, "third"]
+
+
+@pytest.mark.parametrize("keeps_body", [True, False])
+def test_chromes_event_list_gives_times(keeps_body):
+    body = chat_stream("a", "b")
+    began = datetime.fromisoformat(har_entry("")["startedDateTime"]).timestamp()
+    messages = [
+        {"time": began + time, "eventName": "message", "eventId": "", "data": data.removeprefix("data: ")}
+        for time, data in zip((0.5, 0.6, 20.6, 20.7, 20.7), body.decode().split("\n\n"), strict=False)
+    ]
+    d = look(lf.load(har(har_entry(body if keeps_body else None) | {"_eventSourceMessages": messages}))[0])
+    assert (d.codes, d.text, d.trace.chunk_times[:3]) == (["idle_gap"], "ab", [0.5, 0.6, 20.6])
+
+
+@pytest.mark.parametrize("block", [700, 701, 1013, 4096])
+def test_entries_that_span_blocks(block, monkeypatch):
+    monkeypatch.setattr("llmforensics.formats.blocks.BLOCK", block)
+    monkeypatch.setattr("llmforensics.formats.har_entries.BLOCK", block)
+    texts = ['船 "}]}\\' * number + "\ud83d" * (number == 7) for number in range(1, 40)]
+    calls = lf.load(har(*(har_entry(chat_stream(text)) for text in texts)))
+    assert [trace.body for trace in calls] == [chat_stream(text) for text in texts]

@@ -4,30 +4,9 @@ import os
 import pytest
 
 import llmforensics as lf
-from tests.support import SAMPLES, chat_stream, har, har_entry, look
+from tests.support import chat_stream, har, har_entry, look
 
 STREAM = chat_stream("船", "b")
-
-
-@pytest.mark.parametrize(
-    "name", ["chromium-aborted.har", "nginx-buffered.trace", "nginx-502.curl-i.txt", "healthy.jsonl"]
-)
-@pytest.mark.parametrize(
-    "resave",
-    [
-        lambda text: text.encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
-        lambda text: text.replace("\r\n", "\n").replace("\n", "\r\n").encode(),
-        lambda text: text.replace("\r\n", "\n").encode(),
-        lambda text: f"\n{text}\n\n".encode(),
-        lambda text: gzip.compress(text.encode()),
-    ],
-    ids=["bom", "utf-16", "crlf", "lf", "blank-lines", "gzip"],
-)
-def test_a_file_saved_another_way_gives_the_same_result(name, resave):
-    original = (SAMPLES / name).read_bytes()
-    before, after = (look(lf.load(data)[0]) for data in (original, resave(original.decode())))
-    assert (after.codes, after.text) == (before.codes, before.text)
 
 
 @pytest.mark.parametrize(

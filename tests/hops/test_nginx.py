@@ -69,6 +69,6 @@ def test_a_cancel_is_seen_to_go_through_nginx(tmp_path):
 
 @pytest.mark.parametrize("order", [("client", "upstream"), ("upstream", "client")])
 def test_packet_captures_from_both_sides_name_nginx(order):
-    status, out, _ = run("compare", *(ROOT / "tests" / "data" / f"nginx_buffered_4k.{hop}-hop.pcap" for hop in order))
+    status, out, _ = run("compare", *(ROOT / "tests" / "data/stack" / f"nginx_buffered_4k.{hop}-hop.pcap" for hop in order))
     assert (status, "CANARY" in out) == (1, False)
     assert out.split("\n\n")[-1].startswith("nginx, between nginx_buffered_4k.upstream-hop.pcap and")

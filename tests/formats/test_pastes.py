@@ -1,0 +1,136 @@
+"""What copying does is never the server's fault."""
+
+import json
+import textwrap
+import traceback
+
+import anthropic
+import ollama
+import openai
+import pytest
+from google import genai
+
+import llmforensics as lf
+from llmforensics.scenarios.build import PROTOCOLS
+from tests.capture import sdks
+from tests.support import CHAT_URL, DATA, look, run
+
+BREAD = "Bread rises because yeast makes gas. 发酵"
+
+
+def each_line(change):
+    return lambda text: "".join(change(line) + "\n" for line in text.splitlines())
+
+
+COPIES = {
+    "end trimmed": str.rstrip,
+    "blank lines lost": lambda text: text.replace("\n\n", "\n"),
+    "indented": lambda text: textwrap.indent(text, "    "),
+    "quoted": each_line(lambda line: f"> {line}"),
+    "in a ticket": lambda text: f"It showed nothing:\n\n```text\n{text}```\n\nAny idea?",
+    "logged": each_line(lambda line: f"2026-03-01 10:00:00,123 DEBUG app.llm: {line}"),
+    "printed as bytes": lambda text: "".join(f"{line!r}\n" for line in text.encode().splitlines(keepends=True)),
+    "only the JSON": lambda text: "".join(line[line.find("{") :] + "\n" for line in text.splitlines() if "{" in line),
+}
+
+
+@pytest.mark.parametrize("copy", COPIES)
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("name", ["healthy", "finish_length", "error_in_body"])
+def test_a_copy_is_judged_like_its_original(name, protocol, copy):
+    original = lf.scenario(name, protocol, stream=True)
+    (pasted,) = lf.load(COPIES[copy](original.body.decode()))
+    assert (look(pasted).codes, look(pasted).text) == (look(original).codes, look(original).text)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_an_excerpt_leaves_the_rest_unknown(protocol):
+    trace = lf.scenario("healthy", protocol)
+    (pasted,) = lf.load(trace.body[: look(trace).facts.events.ends[6]].decode() + "...\n")
+    assert (look(pasted).verdict, look(pasted).codes) == ("unknown", ["capture_partial"])
+
+
+def test_an_assumption_is_stated():
+    _, out, _ = run("diagnose", "-", stdin=(DATA / "pastes" / "blank-lines-lost.txt").read_bytes())
+    assert "Blank lines were probably lost in copying" in out
+
+
+@pytest.mark.parametrize(
+    ("name", "codes", "text"),
+    [
+        ("in-markdown-fence", ["reasoning_exhausted"], ""),
+        ("log-prefixes", ["error_in_body"], "Bread rises because yeast "),
+        ("powershell-redirect", ["finish_length"], BREAD),
+        ("sdk-completion-repr", ["reasoning_exhausted"], ""),
+        ("data-prefix-stripped", ["reasoning_only"], ""),
+        ("pretty-printed-events", [], BREAD),
+    ],
+)
+def test_pastes_from_tickets(name, codes, text):
+    d = look(lf.load(DATA / "pastes" / f"{name}.txt")[0])
+    assert (d.codes, d.text) == (codes, text)
+
+
+def sdk_objects(protocol, url, stream):
+    asked = {"model": "m-1", "stream": stream}
+    if protocol == "openai_chat":
+        return openai.OpenAI(base_url=url + "/v1", api_key="k").chat.completions.create(messages=[], **asked)
+    if protocol == "openai_responses":
+        return openai.OpenAI(base_url=url + "/v1", api_key="k").responses.create(input="hi", **asked)
+    if protocol == "anthropic_messages":
+        return anthropic.Anthropic(base_url=url, api_key="k").messages.create(messages=[], max_tokens=99, **asked)
+    if protocol == "ollama":
+        return ollama.Client(url).chat(messages=[], **asked)
+    with genai.Client(api_key="k", http_options={"base_url": url}) as client:
+        ask = client.models.generate_content_stream if stream else client.models.generate_content
+        return (list if stream else lambda whole: whole)(ask(model="m-1", contents="hi"))
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("name", ["healthy", "finish_length"])
+def test_what_the_real_sdks_print(name, protocol, stream):
+    original = lf.scenario(name, protocol, stream=stream)
+    with lf.serve(original, speed=0) as server:
+        returned = sdk_objects(protocol, server.url, stream)
+        objects = list(returned) if stream else [returned]
+    for show in (str, repr):
+        (pasted,) = lf.load("".join(show(each) + "\n" for each in objects))
+        assert (look(pasted).codes, look(pasted).text) == (look(original).codes, look(original).text)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "ask"),
+    [
+        ("openai_chat", sdks.chat),
+        ("anthropic_messages", sdks.messages),
+        ("gemini", sdks.gemini),
+        ("ollama", sdks.ollama_chat),
+    ],
+)
+@pytest.mark.parametrize("name", ["auth_failed", "not_found", "body_truncated"])
+def test_tracebacks_of_the_real_sdks(name, protocol, ask):
+    with lf.serve(lf.scenario(name, protocol), speed=0) as server, pytest.raises(Exception) as raised:
+        ask(server.url, lambda client: client)
+    (pasted,) = lf.load("".join(traceback.format_exception(raised.value)))
+    assert look(pasted).codes[0] == name
+
+
+def test_a_pasted_command_gives_the_request_and_not_its_key():
+    request = json.dumps({"model": "demo-1", "messages": [], "stream": True})
+    command = (
+        f"$ curl {CHAT_URL} \\\n -H 'Authorization: Bearer CANARY' -d '{request}'\n"
+    )
+    (trace,) = lf.load(command + lf.scenario("not_streamed").body.decode())
+    assert (look(trace).codes, trace.method) == (["json_for_stream"], "POST")
+    assert "CANARY" not in repr(trace.request_headers)
+
+
+def test_printed_objects_are_never_evaluated(tmp_path):
+    lf.load(f"ChatCompletion(id=open({str(tmp_path / 'ran')!r}, 'w'), choices=[], object='chat.completion')\n")
+    assert not list(tmp_path.iterdir())
+
+
+def test_prose_is_refused_with_the_command_that_captures_a_call():
+    status, _, error = run("diagnose", "-", stdin=b"The bot went quiet again.\nPlease look.\n")
+    assert (status, "not a capture" in error, "--trace" in error) == (2, True, True)
