@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import cached_property
 from types import ModuleType
 from typing import Literal
 
@@ -45,11 +46,21 @@ class Step(Struct, frozen=True):
     saw: str
 
 
-class Chain(Struct, frozen=True):
-    verdict: Verdict
+class Chain(Struct, dict=True):
+    case: Case
     findings: list[Finding]  # the cause first
     symptoms: list[Finding]
-    steps: list[Step]
+    skipped: dict[Layer, Seen]
+
+    @property
+    def verdict(self) -> Verdict:
+        return _OUTCOMES[self.findings[0].severity][0] if self.findings else "ok"
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """Put into words when first read: a table of many calls never reads them."""
+        seen = {layer: self.skipped.get(layer) or module.describe(self.case) for layer, module in LAYERS.items()}
+        return [_step(layer, seen[layer], self.findings, self.symptoms) for layer in LAYERS]
 
 
 def walk(case: Case) -> Chain:
@@ -67,8 +78,7 @@ def walk(case: Case) -> Chain:
     fold(everything, client_closed=case.client_closed)
     findings = list(_worth_listing(case, [finding for finding in everything if not finding.folded_under]))
     symptoms = [finding for finding in everything if finding.folded_under]
-    steps = [_step(layer, skipped.get(layer) or LAYERS[layer].describe(case), findings, symptoms) for layer in LAYERS]
-    return Chain(_OUTCOMES[findings[0].severity][0] if findings else "ok", findings, symptoms, steps)
+    return Chain(case, findings, symptoms, skipped)
 
 
 def _reason_to_skip(case: Case, layer: Layer, so_far: list[Finding]) -> Seen | None:

@@ -19,9 +19,10 @@ class Timeline:
         events, times = facts.events, trace.chunk_times or ()
         self.chunk_times = times
         self.chunk_ends = chunk_ends = list(accumulate((facts.body and facts.body.chunk_sizes) or ()))
-        self.event_times = (
-            list(map(times.__getitem__, map(bisect_left, repeat(chunk_ends), events.ends))) if times else []
-        )
+        if not times or chunk_ends == events.ends:  # one event a chunk, as servers send them
+            self.event_times = list(times)
+        else:
+            self.event_times = list(map(times.__getitem__, map(bisect_left, repeat(chunk_ends), events.ends)))
         self.progress_events: range | list[int] = range(len(self.event_times))
         self.progress = self.event_times
         if "keep_alive" in events.marks.values():

@@ -11,6 +11,8 @@ Comments, unknown fields and an event that lacks its blank line are evidence, so
 import re
 from codecs import BOM_UTF8
 from functools import cache
+from itertools import accumulate, repeat
+from operator import add
 
 from llmforensics.wire.events import Events
 
@@ -21,10 +23,30 @@ _FIELDS = (b"data", b"event", b"id", b"retry")
 
 
 def parse_sse(body: bytes) -> Events:
+    newline = b"\r\n" if _CR in body[:4096] else b"\n"
+    return _parse_data_lines(body, newline) or _parse_blocks(body, newline)
+
+
+def _parse_data_lines(body: bytes, newline: bytes) -> Events | None:
+    """Most streams are nothing but single data lines, and those need no loop in Python."""
+    if not body.startswith(b"data: ") or not body.endswith(newline * 2):
+        return None
+    lines = body.split(b"\n")
+    del lines[-1]
+    if newline != b"\n":
+        lines = list(map(bytes.removesuffix, lines, repeat(b"\r")))
+    payloads = list(map(bytes.removeprefix, lines[::2], repeat(b"data: ")))
+    ends = list(accumulate(map(add, map(len, payloads), repeat(len(b"data: ") + 2 * len(newline)))))
+    # The sizes add up only if each line had its prefix and its line end.
+    if ends[-1] != len(body) or len(lines) % 2 or any(lines[1::2]) or _CR in b"".join(payloads):
+        return None
+    return Events("sse", payloads, [0, *ends[:-1]], ends)
+
+
+def _parse_blocks(body: bytes, newline: bytes) -> Events:
     events = Events("sse")
     payloads, starts, ends, names = events.payloads, events.starts, events.ends, events.names
     start = len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0
-    newline = b"\r\n" if _CR in body[:4096] else b"\n"
     *blocks, rest = body[start:].split(newline * 2)
     blank, plain_name = 2 * len(newline), cache(_plain_name)
     # A blank line resets the parser, so each block stands alone. Nearly all are one data line, perhaps named.

@@ -8,7 +8,7 @@ import openai
 from httpx_sse import EventSource
 
 import llmforensics as lf
-from tests.benchmarks.streams import best_cpu_seconds, chunks, stream
+from tests.benchmarks.streams import best_cpu_seconds, chunks, in_reads_of, stream, with_comments, with_crlf
 
 STREAMS = 10
 HEADERS = {"content-type": "text/event-stream"}
@@ -55,10 +55,11 @@ def compare(name, traces, *, with_sdk=False):
     )
     jobs = {"diagnosis": lambda: diagnose(traces), peer: lambda: parse(bodies)}
     best = best_cpu_seconds(jobs | ({"OpenAI SDK .stream()": openai_stream(bodies)} if with_sdk else {}), rounds=25)
-    each = {job: seconds / sum(map(len, bodies)) * 1e6 for job, seconds in best.items()}
+    events = sum(len(lf.diagnose(trace).facts.events) for trace in traces)
+    each = {job: seconds / events * 1e6 for job, seconds in best.items()}
     ours = each.pop("diagnosis")
     print(
-        f"{name:<24}{ours:5.2f} µs an event; "
+        f"{name:<26}{ours:5.2f} µs an event; "
         + "; ".join(f"{job} {cost:.2f} µs ({cost / ours:.1f}x)" for job, cost in each.items())
     )
 
@@ -68,5 +69,8 @@ if __name__ == "__main__":
     compare("openai_chat, tool call", [stream(seed=seed, tool=True) for seed in range(STREAMS)])
     for protocol in ("openai_responses", "anthropic_messages", "gemini", "ollama"):
         compare(protocol, [stream(400, protocol, seed) for seed in range(STREAMS)])
+    compare("openai_chat, CRLF", [with_crlf(stream(seed=seed)) for seed in range(STREAMS)])
+    compare("openai_chat, 1 kB reads", [in_reads_of(1000, stream(seed=seed)) for seed in range(STREAMS)])
+    compare("openai_chat, comments", [with_comments(stream(seed=seed)) for seed in range(STREAMS)])
     compare("openai_chat, 10 events", [stream(10, seed=seed) for seed in range(100)])
     compare("openai_chat, 50,000", [stream(50_000)])

@@ -3,6 +3,8 @@
 import time
 from random import Random
 
+from msgspec.structs import replace
+
 from llmforensics.scenarios.build import Scenario, build
 from llmforensics.scenarios.draft import Tool
 
@@ -30,6 +32,24 @@ def chunks(trace):
         pieces.append(trace.body[position : position + size])
         position += size
     return pieces
+
+
+def rechunked(trace, pieces, times):
+    return replace(trace, body=b"".join(pieces), chunk_sizes=list(map(len, pieces)), chunk_times=times)
+
+
+def with_crlf(trace):
+    return rechunked(trace, [piece.replace(b"\n", b"\r\n") for piece in chunks(trace)], trace.chunk_times)
+
+
+def with_comments(trace):
+    pieces = [b": keep-alive\n\n" * (number % 50 == 0) + piece for number, piece in enumerate(chunks(trace))]
+    return rechunked(trace, pieces, trace.chunk_times)
+
+
+def in_reads_of(size, trace):
+    pieces = [trace.body[start : start + size] for start in range(0, len(trace.body), size)]
+    return rechunked(trace, pieces, [number / 1000 for number in range(len(pieces))])
 
 
 def best_cpu_seconds(jobs, rounds):

@@ -69,3 +69,16 @@ def test_the_shortcut_for_plain_blocks_agrees_with_the_line_rules(pieces):
     by_lines = Events("sse")
     _parse_lines(by_lines, b"".join(pieces), 0)
     assert parse_sse(b"".join(pieces)) == by_lines
+
+
+@given(
+    st.lists(st.sampled_from([b"", b"x", b" ", b"\r", b"\n", b"\n\n", b"\ndata: ", b"\r\n\r\n:"]), max_size=4),
+    st.lists(st.sampled_from([b"\n\n", b"\r\n\r\n", b"\r\n\n", b"\n\r\n"]), min_size=4, max_size=4),
+)
+@settings(max_examples=2000)
+def test_the_shortcut_for_data_lines_agrees_with_the_line_rules(payloads, endings):
+    for used in (endings, endings[:1] * 4):
+        body = b"".join(b"data: " + payload + ending for payload, ending in zip(payloads, used, strict=False))
+        by_lines = Events("sse")
+        _parse_lines(by_lines, body, 0)
+        assert parse_sse(body) == by_lines
