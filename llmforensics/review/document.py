@@ -1,0 +1,85 @@
+"""One self-contained document about a call or an incident, to show, save, or paste into a ticket."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from llmforensics.calls import Calls
+from llmforensics.consumers.symptoms import parse_symptom
+from llmforensics.hops.comparison import Capture, _diagnoses
+from llmforensics.review.blocks import clip
+from llmforensics.review.incident import Incident
+from llmforensics.review.markdown import as_markdown
+from llmforensics.review.outline import outline
+from llmforensics.review.page import as_html
+from llmforensics.review.ticket import ticket
+from llmforensics.tracefile.saving import _refuse_to_overwrite
+
+_IS_HTML = {".html": True, ".htm": True, ".md": False, ".markdown": False}
+
+
+def report(
+    calls: Capture | Iterable[Capture],
+    path: str | os.PathLike[str] | None = None,
+    *,
+    symptom: str | None = None,
+    notes: str | None = None,
+    show_text: bool = False,
+    budgets: Mapping[str, float] | None = None,
+    fixtures: str | os.PathLike[str] | None = None,
+) -> "Report":
+    """Write up a call, several calls or a capture's path for a review, and save it if `path` is given.
+
+    `symptom` is what the user saw, and ranks the explanations. `notes` are your own words, as plain text.
+    `show_text` quotes the answer and keeps internal host names. `fixtures` is your folder of regression captures.
+    """
+    if path is not None:
+        is_html(path)
+    symptom = None if symptom is None else parse_symptom(symptom)
+    incident = Incident(enumerate(_diagnoses(calls, budgets)), symptom=symptom, show_text=show_text, fixtures=fixtures)
+    result = Report(incident, notes, unreadable=isinstance(calls, Calls) and bool(calls.problems))
+    if path is not None:
+        result.save(path)
+    return result
+
+
+def is_html(path: str | os.PathLike[str]) -> bool:
+    """Whether the name asks for HTML or for Markdown. Any other is refused."""
+    if (suffix := Path(path).suffix.lower()) not in _IS_HTML:
+        raise ValueError(f"{os.fspath(path)}: the name of a report must end in .html or .md")
+    return _IS_HTML[suffix]
+
+
+class Report:
+    """Shows in a notebook as it will be saved. `ticket` is the short form, as plain text."""
+
+    def __init__(self, incident: Incident, notes: str | None, *, unreadable: bool) -> None:
+        self._document = outline(incident, notes, unreadable=unreadable)
+        self._sources = incident.sources
+        self.ticket = ticket(incident)
+
+    @property
+    def html(self) -> str:
+        return as_html(self._document, whole_page=True)
+
+    @property
+    def markdown(self) -> str:
+        return as_markdown(self._document)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write HTML or Markdown, as the name's ending says: all of it, or nothing."""
+        target, text = Path(path), self.html if is_html(path) else self.markdown
+        for source in self._sources:
+            _refuse_to_overwrite(source, target)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".report-") as folder:
+            draft = Path(folder, "draft")
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(target)
+        return target
+
+    def __repr__(self) -> str:
+        return f"<Report: {clip(self._document.lead)} See .save(path) and .ticket>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self._document, whole_page=False)

@@ -1,0 +1,93 @@
+"""What the user saw: as reported, as the capture implies, and which client would show it."""
+
+from collections.abc import Iterator
+
+from llmforensics.checks.fields import describe_output
+from llmforensics.checks.finding import seconds
+from llmforensics.consumers.symptoms import SYMPTOMS, Explanation, rank
+from llmforensics.consumers.table import clients
+from llmforensics.diagnosis import Diagnosis
+from llmforensics.formats.common import CaptureError
+from llmforensics.review.blocks import Block, Prose, Table, fields
+
+SYMPTOM_WORDS = {
+    "blank": "a blank answer",
+    "spinner": "a long wait with nothing new on the screen",
+    "ended_at_once": "a reply that was over at once",
+    "half_an_answer": "an answer that stops partway",
+    "garbled": "garbled or stray text",
+    "repeated": "text that repeats itself",
+    "json_error": "an error about JSON",
+}
+_MOST_EXPLANATIONS = 5
+
+
+def explanations(d: Diagnosis, symptom: str | None) -> list[Explanation]:
+    """SDKs are left out, because those installed here say nothing of the application's."""
+    if symptom is None:
+        return []
+    try:
+        return clients(d, symptom=symptom, sdks=False).explanations
+    except CaptureError:  # without the bytes, only findings can explain it
+        return rank(d, (), symptom, 0)
+
+
+def what_the_user_saw(d: Diagnosis, symptom: str | None) -> Iterator[Block]:
+    yield fields(
+        ("Reported", symptom and sentence(SYMPTOM_WORDS[symptom])),
+        ("Likely on screen", sentence(_likely(d))),
+        ("What arrived", sentence(_arrived(d))),
+    )
+
+
+def ranking(symptom: str, ranked: list[Explanation]) -> Iterator[Block]:
+    words = SYMPTOM_WORDS[symptom]
+    if not ranked:
+        yield Prose(f"Nothing in this capture explains {words}. Look at how the application shows text.")
+        return
+    more = f" The first {_MOST_EXPLANATIONS} of {len(ranked)} are shown." if len(ranked) > _MOST_EXPLANATIONS else ""
+    yield Prose(f"What would explain {words}, likeliest first.{more}")
+    rows = [
+        (each.name, "seen in the capture" if each.kind == "wire" else "possible client bug", each.why)
+        for each in ranked[:_MOST_EXPLANATIONS]
+    ]
+    yield Table(("Explanation", "Standing", "Why"), rows)
+
+
+def sentence(words: str) -> str:
+    return f"{words[0].upper()}{words[1:]}."
+
+
+def _likely(d: Diagnosis) -> str:
+    if d.verdict == "unknown":
+        return "the capture holds too little to tell"
+    if d.layer == "status":
+        return "an error message, or nothing at all if the application hides errors"
+    fitting = [
+        symptom
+        for symptom in SYMPTOMS
+        if symptom != "ended_at_once" and any(each.direct for each in rank(d, (), symptom, 0))
+    ]
+    # One cause gives a blank answer or half of one, depending on when it strikes.
+    if "half_an_answer" in fitting and d.facts.body:
+        some_text = any(choice.text_chars for choice in d.facts.choices[:1])
+        fitting = [s for s in fitting if s != "blank"] if some_text else ["blank"]
+    if fitting:
+        return ", or ".join(SYMPTOM_WORDS[symptom] for symptom in fitting)
+    return "an error or a missing result" if d.layer else "the whole answer, if the client reads it correctly"
+
+
+def _arrived(d: Diagnosis) -> str:
+    phases = d.timeline.phases
+    if d.facts.choices:
+        output = describe_output(d.facts.choices[0])
+    elif d.facts.body or d.layer == "status":
+        output = "no answer"
+    else:
+        output = "the body was not captured"
+    parts = (
+        output,
+        phases["first_text"] is not None and f"the first text came after {seconds(phases['first_text'])}",
+        phases["total"] is not None and f"the call was over after {seconds(phases['total'])}",
+    )
+    return "; ".join(part for part in parts if isinstance(part, str))

@@ -1,0 +1,119 @@
+"""The calls of a report: each counted once however many points saw it, grouped by cause, with one as the example."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+
+from msgspec import Struct
+
+from llmforensics.checks.catalogue import CODES
+from llmforensics.checks.chain import Verdict
+from llmforensics.consumers.symptoms import rank
+from llmforensics.diagnosis import Diagnosis, diagnose
+from llmforensics.formats.common import CaptureError
+from llmforensics.hops.matching import group_calls
+from llmforensics.hops.point import Point
+from llmforensics.hops.story import Story
+from llmforensics.privacy.credentials import drop_credentials
+from llmforensics.privacy.hashing import Hasher
+from llmforensics.privacy.hosts import hide_addresses
+from llmforensics.privacy.reduce import reduce_trace
+from llmforensics.trace import ContentLevel, Trace
+
+VERDICTS: tuple[Verdict, ...] = ("failed", "warning", "unknown", "ok")
+
+
+class Call(Struct):
+    """A call as the point nearest to the user saw it."""
+
+    point: Point
+    story: Story | None
+
+    @property
+    def d(self) -> Diagnosis:
+        return self.point.d
+
+    @property
+    def points(self) -> list[Point]:
+        return self.story.points if self.story else [self.point]
+
+    @property
+    def verdict(self) -> Verdict:
+        """A hop can drop or delay events and leave a call that looks sound."""
+        return "warning" if self.d.verdict == "ok" and self.story and self.story.fault else self.d.verdict
+
+    @property
+    def code(self) -> str | None:
+        return self.d.cause.code if self.d.cause else self.story and self.story.fault and self.story.fault.code
+
+    @property
+    def title(self) -> str:
+        if self.d.cause:
+            return CODES[self.d.cause.code].summary
+        return "A hop changed the call on its way" if self.code else "No fault in what was captured"
+
+    @property
+    def sentence(self) -> str:
+        return self.story.summary if self.story and self.code and not self.d.cause else self.d.summary
+
+    @property
+    def owner(self) -> str | None:
+        return self.story.hop if self.story and self.story.hop else self.d.cause and self.d.cause.owner
+
+    @property
+    def action(self) -> str:
+        return self.story.action if self.story and self.story.verdict != "unknown" else self.d.action
+
+
+class Incident:
+    """Without `show_text`, the calls hold no body and no internal address, so no section can leak one."""
+
+    def __init__(
+        self,
+        numbered: Iterable[tuple[int, Diagnosis]],
+        *,
+        symptom: str | None,
+        show_text: bool,
+        fixtures: str | os.PathLike[str] | None,
+    ) -> None:
+        if fixtures is not None and not Path(fixtures).is_dir():
+            raise ValueError(f"{os.fspath(fixtures)}: no such folder")
+        self.symptom, self.show_text, self._hasher = symptom, show_text, Hasher(for_writing=True)
+        originals: dict[Point, Trace] = {}
+        for number, d in numbered:
+            kept = diagnose(drop_credentials(d.trace), budgets=d.budgets) if show_text else self.masked(d, "none")
+            originals[Point(number, kept, self._hasher)] = d.trace
+        if not originals:
+            raise CaptureError("there is no LLM call to report on")
+        self.sources = list(dict.fromkeys(trace.source for trace in originals.values()))
+        groups = group_calls(list(originals))
+        stories = (Story(group.points, group.match) if group.match else None for group in groups)
+        self.calls = [Call(s.points[-1] if s else g.points[0], s) for g, s in zip(groups, stories, strict=True)]
+        causes: dict[tuple[Verdict, str | None], list[Call]] = {}
+        for call in self.calls:
+            causes.setdefault((call.verdict, call.code), []).append(call)
+        self.causes = sorted((sorted(calls, key=_thinness) for calls in causes.values()), key=self._importance)
+        self.example = self.causes[0][0]
+        # The example alone gets its bytes back, as filler by default, to be quoted and given to clients.
+        whole = diagnose(drop_credentials(originals[self.example.point]), budgets=self.example.d.budgets)
+        self.evidence = whole if show_text else self.masked(whole, "masked")
+        self.evidence.show_text, self.evidence.fixtures = show_text, fixtures
+
+    def masked(self, d: Diagnosis, level: ContentLevel) -> Diagnosis:
+        trace = hide_addresses(drop_credentials(reduce_trace(d, level, self._hasher)), self._hasher)
+        return diagnose(trace, budgets=d.budgets)
+
+    def _importance(self, calls: list[Call]) -> tuple[bool, int, int]:
+        """What fits the reported symptom, then the gravest, then the most frequent."""
+        fits = self.symptom is not None and any(each.direct for each in rank(calls[0].d, (), self.symptom, 0))
+        return not fits, VERDICTS.index(calls[0].verdict), -len(calls)
+
+
+def _thinness(call: Call) -> tuple[bool, ...]:
+    """The best example of a cause is the one with the most evidence."""
+    return call.story is None, call.d.facts.body is None, call.d.trace.chunk_times is None
+
+
+def file_name(source: str) -> str:
+    """Folders name people and machines, and mean nothing to a reader elsewhere."""
+    return {"-": "standard input", "<text>": "pasted text", "<memory>": "memory"}.get(source, PurePath(source).name)

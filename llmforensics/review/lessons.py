@@ -1,0 +1,138 @@
+"""What is not known, the gap that let the fault through, and what to do."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from llmforensics.checks.catalogue import CAPTURE_COMMAND, Layer
+from llmforensics.checks.finding import count
+from llmforensics.consumers.symptoms import Explanation
+from llmforensics.review.blocks import Block, Prose, Table, Verbatim, fields
+from llmforensics.review.incident import Incident
+
+
+class Guard(NamedTuple):
+    """What would have caught a fault, in words that go on from "a check that" and "log"."""
+
+    check: str
+    log: str
+
+
+_GUARDS: dict[Layer, Guard] = {
+    "request": Guard("the base URL and method are right before a release", "the final URL and the method"),
+    "status": Guard(
+        "the status is 2xx before the body is read, and that only passing errors are retried",
+        "the status, the error's type and code, and the Server header",
+    ),
+    "media_type": Guard("Content-Type is the one that the request asked for", "Content-Type and the final URL"),
+    "body": Guard(
+        "the body is not empty, decodes, and ends without a transport error",
+        "the bytes received, how the connection ended, and the silence before it",
+    ),
+    "events": Guard(
+        "at least one event arrives, and that every event is whole and parses",
+        "the number of events read and of those that did not parse",
+    ),
+    "fields": Guard(
+        "no event holds an error, and that the answer holds text or a valid tool call",
+        "the length of the text, the number of tool calls, token counts, and any error's type",
+    ),
+    "finish": Guard(
+        "the answer ends with a finish signal that means it is complete",
+        "the finish reason, and the output tokens beside their limit",
+    ),
+    "content": Guard("the answer has the form that was asked for before it is used", "the outcome of that check"),
+    "timing": Guard(
+        "the first event and the longest silence stay within a budget, measured through the real proxies",
+        "the time to the first event, the longest gap between events, and the total",
+    ),
+}
+# Where a layer's check would pass.
+_OWN_GUARDS = {
+    "redirected": Guard("the API's address answers without a redirect", "the status and the Location header"),
+    "no_response": Guard("every call has a timeout and raises an error", "the phase and error that ended the call"),
+    "model_mismatch": Guard("the model that answered is the one asked for", "both model names"),
+    "usage_missing": Guard("every call ends with token counts", "token counts, as null when they are missing"),
+    "refusal": Guard("a refusal is shown to the user", "whether the model refused"),
+    "text_garbled": Guard("the text has no replacement characters or wrongly decoded ones", "how many it has"),
+    "deltas_cumulative": Guard("a delta does not repeat the text before it", "the text's length beside its tokens"),
+    "repetition": Guard("stops a stream once it loops", "the output tokens and the finish reason"),
+}
+_ACROSS_HOPS = Guard("events leave each proxy as they entered it", "the number of events and their times at each hop")
+_MOST_OTHER_CAUSES = 5
+
+
+def unknowns(incident: Incident, *, unreadable: bool) -> Iterator[Block]:
+    call, d = incident.example, incident.evidence
+    blind = [step.layer for step in d.chain.steps if step.state == "not_captured"]
+    unjudged = sum(each.verdict == "unknown" for each in incident.calls) if len(incident.calls) > 1 else 0
+    yield fields(
+        ("Unreadable input", unreadable and "Some of the input could not be read, so calls may be missing."),
+        ("Calls not judged", unjudged and f"The captures hold too little to judge {count(unjudged, 'call')}."),
+        ("Not captured", blind and f"The capture holds no evidence for these checks: {', '.join(blind)}."),
+        ("Not ruled out", d.not_ruled_out and f"The capture cannot show {', or '.join(d.not_ruled_out)}."),
+        (
+            "Which hop",
+            call.story is None
+            and call.owner in ("gateway", "provider", "network")
+            and "The call was seen at one point, so the owner is the usual one for this fault, and is not proven. "
+            "Captures on both sides of a proxy would settle it.",
+        ),
+        ("The client", "A capture shows what reached the client, not what its code did with it."),
+        ("How many", len(incident.calls) == 1 and "One call says nothing of how many others were hit, or since when."),
+        *(("About the capture", note) for note in d.trace.notes),
+    )
+    if blind or d.not_ruled_out:
+        yield Verbatim("To capture everything next time:", CAPTURE_COMMAND)
+
+
+def gap(incident: Incident, regression: tuple[str, str]) -> Iterator[Block]:
+    """`regression` is the state and the answer of the checklist's last question."""
+    d, guard = incident.evidence, _guard(incident)
+    no_id = not d.trace.request_id and "The capture holds no request id, so the call is hard to find in other logs."
+    if guard is None:
+        thin = d.verdict == "unknown" and "What was kept of this call is too little to tell whether it failed."
+        words = thin or "No fault was found, so the capture shows no missing check."
+        yield fields(("Evidence" if thin else "Check", words), ("Log field", no_id))
+        return
+    if (d.trace.status or 300) < 300:
+        yield Prose(f"The status was {d.trace.status}, so whatever counts HTTP errors counted this call as a success.")
+    fixture = {
+        "passed": f"The regression set holds this failure ({regression[1].removeprefix('yes: ')}).",
+        "warned": "The regression set does not hold this failure, so no test would notice it coming back.",
+    }
+    yield fields(
+        ("Check", f"It is caught by a check that {guard.check}."),
+        ("Fixture", fixture.get(regression[0], "Whether a test covers this failure is not known.")),
+        ("Log field", f"It shows in a log that holds {guard.log}. {no_id or ''}".strip()),
+    )
+    yield Prose("This follows from the fault. The application's code and logs were not examined.", aside=True)
+
+
+def actions(incident: Incident, ranked: list[Explanation], *, has_fixture: bool) -> Iterator[Block]:
+    call, d, guard = incident.example, incident.evidence, _guard(incident)
+    suspect = next((each for each in ranked if each.kind != "wire"), None)
+    steps = {}  # by action, so that each is listed once
+    if call.code or not suspect:
+        steps[call.action] = ("Fix" if guard else "Find out", call.owner or "client")
+    if suspect:
+        steps[f"See whether the client has the bug {suspect.name}. If so: {suspect.fix}"] = ("Find out", "client")
+    for finding in d.chain.findings[1:]:
+        if finding.action not in call.action:
+            steps.setdefault(finding.action, ("Also fix", finding.owner))
+    for other, *_ in incident.causes[1 : 1 + _MOST_OTHER_CAUSES]:
+        if other.owner:
+            steps.setdefault(f"For {other.code}: {other.action}", ("Also fix", other.owner))
+    if guard:
+        steps[f"Unless there is one, add a check that {guard.check}."] = ("Detect", "client")
+        steps[f"Log {guard.log}, with the request id."] = ("Detect", "client")
+    if guard and d.cause and not has_fixture:
+        steps["Keep this call as a regression test, with `llmforensics fixture`."] = ("Prevent", "client")
+    rows = [(str(number), aim, action, owner) for number, (action, (aim, owner)) in enumerate(steps.items(), 1)]
+    yield Table(("", "Aim", "Action", "Owner"), rows)
+
+
+def _guard(incident: Incident) -> Guard | None:
+    call = incident.example
+    if call.verdict in ("ok", "unknown"):
+        return None
+    return _OWN_GUARDS.get(call.d.cause.code, _GUARDS[call.d.cause.layer]) if call.d.cause else _ACROSS_HOPS

@@ -1,0 +1,106 @@
+"""The report's sections, in order: first what a review decides on, then the proof."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from llmforensics.analysis.checklist import answer_checklist
+from llmforensics.checks.finding import State, count
+from llmforensics.review import evidence, impact, lessons
+from llmforensics.review.blocks import Badge, Block, Document, Fields, Prose, Section, Table, Verbatim, fields
+from llmforensics.review.incident import VERDICTS, Incident, file_name
+from llmforensics.review.ticket import moment, ticket
+from llmforensics.tracefile.convert import toolkit_version
+
+_STATES: dict[str, State] = {"failed": "failed", "warning": "warned", "unknown": "not_captured", "ok": "passed"}
+_OUTCOMES = {"failed": "failed", "warning": "had a warning", "unknown": "could not be judged", "ok": "showed no fault"}
+_MOST_FILES = 4
+
+
+def outline(incident: Incident, notes: str | None, *, unreadable: bool) -> Document:
+    call, d, symptom, many = incident.example, incident.evidence, incident.symptom, len(incident.calls) > 1
+    answers, ranked = answer_checklist(d), impact.explanations(d, symptom)
+    regression = answers[-1]
+    paragraphs = re.split(r"\n\s*\n", (notes or "").strip())
+    sections = {
+        "Notes from the author": [Prose(paragraph) for paragraph in paragraphs if paragraph],
+        "The calls, by cause": _causes(incident) if many else (),
+        "What the user saw": [
+            *(
+                [Prose(f"From here on, one call stands for the first row above: {_naming(incident)}.", aside=True)]
+                * many
+            ),
+            *impact.what_the_user_saw(d, symptom),
+        ],
+        "Direct cause and owner": [
+            *evidence.direct_cause(call, d),
+            *(impact.ranking(symptom, ranked) if symptom else ()),
+        ],
+        "Timeline": evidence.timeline(d),
+        "The gap that let it through": lessons.gap(incident, (regression.state, regression.answer)),
+        "Actions": lessons.actions(incident, ranked, has_fixture=regression.state == "passed"),
+        "What is not known": lessons.unknowns(incident, unreadable=unreadable),
+        "The chain of evidence": evidence.chain(d),
+        "Hops": evidence.hops(call.story) if call.story else (),
+        "The twelve questions": evidence.checklist(answers),
+        "For the provider's ticket": [Verbatim("It holds no prompt and no answer.", ticket(incident))],
+    }
+    filled = ((title, [b for b in blocks if b != Fields([])]) for title, blocks in sections.items())
+    privacy = (
+        "It may quote answers and name internal hosts: share it with care."
+        if incident.show_text
+        else "Prompts, answers and internal host names are left out."
+    )
+    return Document(
+        title=call.title,
+        subtitle=f"Incident report by {toolkit_version()}. {privacy}",
+        badge=Badge(_STATES[call.verdict]),
+        lead=_tally(incident) if many else call.sentence,
+        facts=_facts(incident),
+        sections=[Section(title, blocks) for title, blocks in filled if blocks],
+    )
+
+
+def _tally(incident: Incident) -> str:
+    verdicts = Counter(call.verdict for call in incident.calls)
+    parts = ", ".join(f"{verdicts[name]:,} {_OUTCOMES[name]}" for name in VERDICTS if verdicts[name])
+    example = incident.example
+    leading = f" This report follows {example.code}, found in {count(len(incident.causes[0]), 'call')}."
+    return f"Of {len(incident.calls):,} calls, {parts}.{leading if example.code else ''}"
+
+
+def _facts(incident: Incident) -> Fields:
+    call, one = incident.example, len(incident.calls) == 1
+    times = sorted(each.d.trace.started for each in incident.calls if each.d.trace.started)
+    names = list(dict.fromkeys(map(file_name, incident.sources)))
+    more = f" and {count(len(names) - _MOST_FILES, 'other file')}" if len(names) > _MOST_FILES else ""
+    return fields(
+        ("Owner", call.owner),
+        ("Next", call.action if call.code else None),
+        ("When", " to ".join(dict.fromkeys(map(moment, times[:1] + times[-1:])))),
+        ("Model", one and (call.d.facts.request.model or call.d.facts.model)),
+        ("Request id", one and call.d.trace.request_id),
+        ("Read from", ", ".join(names[:_MOST_FILES]) + more),
+    )
+
+
+def _causes(incident: Incident) -> Iterator[Block]:
+    rows = []
+    for calls in incident.causes:
+        first = calls[0]
+        cause = f"{first.title} ({first.code})" if first.code else first.title
+        owner = Counter(call.owner for call in calls).most_common(1)[0][0]
+        rows.append(
+            (f"{len(calls):,}", Badge(_STATES[first.verdict]), cause, owner or "", f"call {first.point.number}")
+        )
+    yield Table(("Calls", "Result", "Cause", "Owner", "Example"), rows)
+    if joined := sum(call.story is not None for call in incident.calls):
+        yield Prose(
+            f"{count(joined, 'call')} seen at several points: each counts once, as its user got it.", aside=True
+        )
+
+
+def _naming(incident: Incident) -> str:
+    point = incident.example.point
+    request_id = f", request id {point.trace.request_id[:200]}" if point.trace.request_id else ""
+    return f"call {point.number}, in {file_name(point.trace.source)}{request_id}"
