@@ -1,0 +1,136 @@
+"""Deals incidents from the scenario catalogue. The same level and seed always give the same series."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from random import Random
+
+from msgspec.structs import replace
+
+from llmforensics.checks.catalogue import CODES
+from llmforensics.consumers.mistakes import MISTAKES
+from llmforensics.diagnosis import Diagnosis, diagnose
+from llmforensics.scenarios.catalogue import SCENARIOS, find_scenarios, scenario
+from llmforensics.scenarios.registry import ANTHROPIC, CHAT, OLLAMA, RESPONSES
+from llmforensics.training.incident import Incident, badly_captured, in_the_client, on_the_wire
+
+_COMMON_FAULTS = (
+    "auth_failed rate_limited quota_exhausted error_shape path_doubled path_missing_prefix html_page json_for_stream "
+    "body_empty connection_reset proxy_idle_timeout no_events events_merged event_unterminated error_in_body "
+    "choices_empty output_empty finish_missing finish_length reasoning_exhausted content_filtered buffered idle_gap"
+).split()
+_FAULTS = [name for name, row in SCENARIOS.items() if row.verdict in ("failed", "warning") and not row.budgets]
+_HEALTHY = [name for name, row in SCENARIOS.items() if row.verdict == "ok" and not row.codes and not row.budgets]
+_DISGUISES = ("event_across_chunks", "character_across_chunks", "keep_alives", "crlf", "data_without_space", "gzip")
+# A mistake, and a healthy call that brings it out.
+_CLIENT_BUGS = (
+    ("json_per_chunk", "events_in_one_chunk", CHAT),
+    ("utf8_per_chunk", "character_across_chunks", ANTHROPIC),
+    ("latin1_by_default", "healthy", CHAT),
+    ("lines_without_buffer", "event_across_chunks", CHAT),
+    ("swallows_json_errors", "character_across_chunks", CHAT),
+    ("lf_only", "crlf", CHAT),
+    ("needs_space", "data_without_space", CHAT),
+    ("comments_as_json", "keep_alives", CHAT),
+    ("expects_sse", "healthy", OLLAMA),
+    ("choices_0", "healthy", CHAT),
+    ("content_or_empty", "tool_call", ANTHROPIC),
+    ("appends_final_text", "healthy", RESPONSES),
+    ("waits_for_done", "healthy", ANTHROPIC),
+    ("arguments_per_delta", "tool_call", CHAT),
+    ("arguments_without_index", "parallel_tool_calls", CHAT),
+)
+_LATE_FAULTS = ("error_in_body", "finish_missing", "proxy_idle_timeout", "connection_reset", "event_unterminated")
+
+
+def _call(name: str, dice: Random, protocol: str | None = None) -> Diagnosis:
+    protocol = protocol or dice.choice(find_scenarios(name)[0].protocols)
+    return diagnose(scenario(name, protocol, seed=dice.getrandbits(32)))
+
+
+def _told(incident: Incident, name: str) -> Incident:
+    return replace(incident, story=" ".join(row.story for row in find_scenarios(name)))
+
+
+def _by_layer(names: Sequence[str], dice: Random) -> str:
+    """Each layer is as likely as another, however many scenarios it has."""
+    layers = {name: CODES[SCENARIOS[name].codes[0]].layer for name in names}
+    layer = dice.choice(sorted(set(layers.values())))
+    return dice.choice([name for name in names if layers[name] == layer])
+
+
+def _common_fault(dice: Random) -> Incident:
+    name = _by_layer(_COMMON_FAULTS, dice)
+    return _told(on_the_wire(_call(name, dice, CHAT)), name)
+
+
+def _any_fault(dice: Random) -> Incident:
+    name = _by_layer(_FAULTS, dice)
+    return _told(on_the_wire(_call(name, dice)), name)
+
+
+def _healthy(dice: Random) -> Incident:
+    name = dice.choice(_HEALTHY)
+    return _told(on_the_wire(_call(name, dice)), name)
+
+
+def _client_bug(dice: Random) -> Incident:
+    mistake, name, protocol = dice.choice(_CLIENT_BUGS)
+    model = next(model for model in MISTAKES if model.name == mistake)
+    return _told(in_the_client(_call(name, dice, protocol), model), name)
+
+
+def _composed(dice: Random, partner: Callable[[], str]) -> Incident:
+    """A failure with a second scenario. Many pairs do not fit, or one hides the other, so the diagnosis decides."""
+    while True:
+        first, second = SCENARIOS[_by_layer(_FAULTS, dice)], SCENARIOS[partner()]
+        name, expected = f"{first.name}+{second.name}", {*first.codes, *second.codes}
+        try:
+            d = _call(name, dice)
+        except ValueError:
+            continue
+        layers = [finding.layer for finding in d.chain.findings]
+        distinct = len(set(layers)) == len(layers) == len(first.codes) + len(second.codes)
+        if d.verdict == "failed" and d.facts.streamed and set(d.codes) == expected and distinct:
+            return _told(on_the_wire(d), name)
+
+
+def _disguised_fault(dice: Random) -> Incident:
+    return _composed(dice, lambda: dice.choice(_DISGUISES))
+
+
+def _two_faults(dice: Random) -> Incident:
+    return _composed(dice, lambda: _by_layer(_FAULTS, dice))
+
+
+def _too_little_evidence(dice: Random) -> Incident:
+    lost = dice.choice(("times", "body", "end"))
+    name = dice.choice(("buffered", "idle_gap", "slow_first_event") if lost == "times" else _LATE_FAULTS)
+    whole = _call(name, dice)
+    trace = whole.trace
+    if lost == "end":
+        sizes, times = list(trace.chunk_sizes or ())[:8], list(trace.chunk_times or ())[:8]
+        trace = replace(trace, body=(trace.body or b"")[: sum(sizes)], chunk_sizes=sizes, chunk_times=times)
+        trace = replace(trace, partial="the export stops here", phases=replace(trace.phases, total=None))
+    else:
+        trace = replace(trace, body=trace.body if lost == "times" else None, chunk_sizes=None, chunk_times=None)
+    incident = badly_captured(whole, diagnose(replace(trace, ending=None)))
+    return replace(incident, story=f"A whole capture would have shown it: {SCENARIOS[name].story}")
+
+
+# Each level's kinds of incident, with their weights.
+LEVELS: dict[int, dict[Callable[[Random], Incident], int]] = {
+    1: {_common_fault: 1},
+    2: {_any_fault: 6, _client_bug: 2, _healthy: 2},
+    3: {_two_faults: 3, _disguised_fault: 2, _too_little_evidence: 2, _client_bug: 2, _healthy: 1},
+}
+_NOT_AGAIN_WITHIN = 8
+
+
+def deal(level: int, seed: int) -> Iterator[Incident]:
+    kinds, recent = LEVELS[level], list[str]()
+    for attempt in count():
+        dice = Random(f"drill {level} {seed} {attempt}")
+        incident = dice.choices(list(kinds), list(kinds.values()))[0](dice)
+        if incident.story not in recent[-_NOT_AGAIN_WITHIN:]:
+            recent.append(incident.story)
+            yield incident
