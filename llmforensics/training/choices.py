@@ -86,10 +86,12 @@ def actions_for(finding: Finding) -> tuple[str, ...]:
 def _first_action(finding: Finding) -> str:
     if finding.owner == "capture":
         return "capture"
-    if finding.owner == "client":
-        return "client" if finding.layer == "finish" else "account" if finding.retry == "never" else "address"
     if finding.retry == "backoff":
         return "retry"
+    if finding.owner == "client":
+        if finding.layer not in ("request", "status"):
+            return "client"
+        return "account" if finding.retry == "never" else "address"
     if finding.owner == "request settings" or (finding.retry == "change_request" and finding.owner != "gateway"):
         return "request"
     return "operator"

@@ -10,14 +10,14 @@ from llmforensics.checks.catalogue import CODES
 from llmforensics.consumers.mistakes import MISTAKES
 from llmforensics.diagnosis import Diagnosis, diagnose
 from llmforensics.scenarios.catalogue import SCENARIOS, find_scenarios, scenario
-from llmforensics.scenarios.registry import ANTHROPIC, CHAT, OLLAMA, RESPONSES
+from llmforensics.scenarios.registry import ANTHROPIC, CHAT, OLLAMA
 from llmforensics.training.incident import Incident, badly_captured, in_the_client, on_the_wire
 
 _COMMON_FAULTS = (
     "auth_failed rate_limited quota_exhausted error_shape path_doubled path_missing_prefix html_page json_for_stream "
     "body_empty connection_reset proxy_idle_timeout no_events events_merged event_unterminated error_in_body "
     "choices_empty output_empty finish_missing finish_length reasoning_exhausted content_filtered buffered idle_gap"
-).split()
+)
 _FAULTS = [name for name, row in SCENARIOS.items() if row.verdict in ("failed", "warning") and not row.budgets]
 _HEALTHY = [name for name, row in SCENARIOS.items() if row.verdict == "ok" and not row.codes and not row.budgets]
 _DISGUISES = ("event_across_chunks", "character_across_chunks", "keep_alives", "crlf", "data_without_space", "gzip")
@@ -34,12 +34,12 @@ _CLIENT_BUGS = (
     ("expects_sse", "healthy", OLLAMA),
     ("choices_0", "healthy", CHAT),
     ("content_or_empty", "tool_call", ANTHROPIC),
-    ("appends_final_text", "healthy", RESPONSES),
     ("waits_for_done", "healthy", ANTHROPIC),
     ("arguments_per_delta", "tool_call", CHAT),
     ("arguments_without_index", "parallel_tool_calls", CHAT),
 )
-_LATE_FAULTS = ("error_in_body", "finish_missing", "proxy_idle_timeout", "connection_reset", "event_unterminated")
+# These look the same in the app: half an answer, and nothing in the log.
+_LATE_FAULTS = ("error_in_body", "finish_missing", "finish_length")
 
 
 def _call(name: str, dice: Random, protocol: str | None = None) -> Diagnosis:
@@ -59,7 +59,7 @@ def _by_layer(names: Sequence[str], dice: Random) -> str:
 
 
 def _common_fault(dice: Random) -> Incident:
-    name = _by_layer(_COMMON_FAULTS, dice)
+    name = _by_layer(_COMMON_FAULTS.split(), dice)
     return _told(on_the_wire(_call(name, dice, CHAT)), name)
 
 
@@ -90,7 +90,8 @@ def _composed(dice: Random, partner: Callable[[], str]) -> Incident:
             continue
         layers = [finding.layer for finding in d.chain.findings]
         distinct = len(set(layers)) == len(layers) == len(first.codes) + len(second.codes)
-        if d.verdict == "failed" and d.facts.streamed and set(d.codes) == expected and distinct:
+        plausible = d.trace.status == 200 and d.facts.streamed
+        if d.verdict == "failed" and plausible and set(d.codes) == expected and distinct:
             return _told(on_the_wire(d), name)
 
 

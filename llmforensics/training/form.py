@@ -35,15 +35,15 @@ class Form:
             button.on_click(partial(self._open, layer))
         self.layer.observe(self._offer_causes, "value")
         for menu in self.menus:
-            menu.observe(self._refresh, "value")
-        self.check.on_click(self._check)
-        self.next.on_click(self._next)
-        self._clear()
+            menu.observe(self.refresh, "value")
+        self.check.on_click(lambda _: drill.answer(*(menu.value for menu in self.menus)))
+        self.next.on_click(lambda _: drill.next())
+        self.clear()
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         self.evidence.value, self.layer.value, self.action.value = _HINT, None, None
         self._mark_tabs(None)
-        self._refresh()
+        self.refresh()
 
     def _open(self, layer: str, _: object) -> None:
         self.evidence.value = self.drill.look(layer).markup
@@ -59,15 +59,7 @@ class Form:
         self.cause.options = _options(causes)
         self.cause.value = next(iter(causes)) if len(causes) == 1 else None
 
-    def _check(self, _: object) -> None:
-        self.drill.answer(*(menu.value for menu in self.menus))
-        self._refresh()
-
-    def _next(self, _: object) -> None:
-        self.drill.next()
-        self._clear()
-
-    def _refresh(self, _: object = None) -> None:
+    def refresh(self, _: object = None) -> None:
         feedback = self.drill.feedback
         answered = feedback is not None
         self.ticket.value = self.drill.ticket.markup

@@ -34,7 +34,8 @@ class Incident(Struct, kw_only=True):
 def on_the_wire(d: Diagnosis) -> Incident:
     """The diagnosis is the answer, and the app is an ordinary client that trusts a 200."""
     app, symptom = (None, "vague") if d.verdict == "unknown" or d.trace.partial else _play(Bench(d), TrustsStatus)
-    causes, actions = ("healthy",), ("close",)
+    causes: tuple[str, ...] = ("healthy",)
+    actions: tuple[str, ...] = ("close",)
     if d.cause:
         # A wrong address is as right as the failure that it led to, and is the thing to fix.
         request = [finding for finding in d.chain.findings if finding.layer == "request"]
@@ -51,7 +52,7 @@ def in_the_client(d: Diagnosis, mistake: type[Client]) -> Incident:
     fitting = (
         other for other in MISTAKES if bench.delivery.framing in other.framings and d.protocol in other.protocols
     )
-    alike = [other.name for other in fitting if other is not mistake and bench.shown_by(other) == app.shown]
+    alike = [other.name for other in fitting if other is not mistake and bench.run(other).shown == app.shown]
     summary = CAUSES[mistake.name].summary
     proof = f"The bytes are sound. The client {summary[0].lower()}{summary[1:]}."
     causes = (mistake.name, *alike)

@@ -23,7 +23,7 @@ def deal_own(traces: Iterable[Trace], seed: int, *, show_text: bool) -> Iterator
     for trace in traces:
         d = diagnose(trace, show_text=show_text)
         if _can_be_solved(d):
-            by_cause.setdefault(d.cause and d.cause.code, []).append(trace)
+            by_cause.setdefault(d.cause.code if d.cause else None, []).append(trace)
     if not by_cause:
         raise CaptureError(
             "no call here can be drilled on: that takes an LLM call that was written with its body, "

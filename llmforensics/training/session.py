@@ -11,6 +11,7 @@ from llmforensics.trace import Trace
 from llmforensics.training import pages
 from llmforensics.training.deck import LEVELS, deal
 from llmforensics.training.evidence import EVIDENCE
+from llmforensics.training.form import Form
 from llmforensics.training.incident import Incident
 from llmforensics.training.marking import Marks, mark, tally
 from llmforensics.training.own import deal_own
@@ -46,6 +47,7 @@ class Drill:
     def __init__(self, incidents: Iterator[Incident], title: str, seed: int) -> None:
         self._incidents, self._title, self.seed = incidents, title, seed
         self._results: list[tuple[str, Marks]] = []
+        self._form: Form | None = None
         self.number = 0
         self.next()
 
@@ -57,6 +59,8 @@ class Drill:
         self.feedback: Html | None = None
         words = write_ticket(self._incident.symptom, Random(f"ticket {self.seed} {self.number}"))
         self.ticket = pages.ticket_page(f"Ticket {self.number} · {self._title} · seed {self.seed}", words)
+        if self._form:
+            self._form.clear()
         return self.ticket
 
     def look(self, layer: str) -> Html:
@@ -72,6 +76,8 @@ class Drill:
         if self.feedback is None:
             self._results.append((self._incident.layer, marks))
         self.feedback = pages.feedback_page(self._incident, marks)
+        if self._form:
+            self._form.refresh()
         return self.feedback
 
     @property
@@ -90,8 +96,7 @@ class Drill:
         return repr(self.ticket)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        from llmforensics.training.form import Form
-
+        self._form = self._form or Form(self)
         # Where widgets do not run, as on a code host, the ticket is still there to read.
-        bundle = Form(self).widget._repr_mimebundle_(**options)
+        bundle = self._form.widget._repr_mimebundle_(**options)
         return {**bundle, "text/html": self.ticket.markup, "text/plain": repr(self)}
