@@ -24,7 +24,7 @@ _QUESTIONS: dict[Layer, str] = {
     "body": "Did all of the reply arrive?",
     "events": "Does it divide into whole messages?",
     "fields": "Do the messages hold an answer?",
-    "finish": "Did the model say that it had finished?",
+    "finish": "Did the model get to the end?",
     "content": "Can the application use the answer?",
     "timing": "Did it arrive in good time?",
 }
@@ -58,12 +58,12 @@ _STREAMING = (
 
 
 def direct_cause(call: Call, d: Diagnosis) -> Iterator[Block]:
-    owner = call.owner and (f"{call.owner}: {_OWNERS[call.owner]}" if call.owner in _OWNERS else call.owner)
+    proven = call.story and call.story.hop and f"{call.story.hop}, as captures on both of its sides show."
     yield fields(
         ("Cause", call.sentence),
         ("Background", d.cause and CODES[d.cause.code].explanation),
         ("Where", call.story and call.story.summary != call.sentence and call.story.summary),
-        ("Owner", owner and (sentence(owner) if call.owner in _OWNERS else f"{owner}, as the hops show.")),
+        ("Owner", proven or (d.cause and sentence(f"{d.cause.owner}: {_OWNERS[d.cause.owner]}"))),
         ("Retry and cost", d.retry_advice and sentence(d.retry_advice)),
     )
 
@@ -91,7 +91,8 @@ def chain(d: Diagnosis) -> Iterator[Block]:
     rows = [(step.layer, _QUESTIONS[step.layer], Badge(step.state), step.saw) for step in d.chain.steps]
     yield Table(("Layer", "Question", "Result", "Evidence"), rows)
     yield fields(
-        *(("Cause" if finding is d.cause else "Also found", _cited(finding)) for finding in d.chain.findings),
+        ("Cause", d.cause and _cited(d.cause)),
+        *(("Also found", f"{_cited(finding)}. {finding.sentence}") for finding in d.chain.findings[1:]),
         ("Follows from it", ", ".join(dict.fromkeys(symptom.code for symptom in d.chain.symptoms))),
     )
     yield from _quoted(d)
@@ -99,7 +100,7 @@ def chain(d: Diagnosis) -> Iterator[Block]:
 
 def hops(story: Story) -> Iterator[Block]:
     comparison = Comparison([story], [])
-    yield Prose("A hop is a proxy or gateway on the way. What differs on its two sides, it did.", aside=True)
+    yield Prose("A hop is a proxy or gateway on the way. What differs between its two sides is its doing.", aside=True)
     yield Prose(story.summary)
     if any(point.d.timeline.chunk_times for point in story.points):
         yield picture(plot.hops, comparison, "The horizontal distance between two lines is the delay that a hop added.")
@@ -119,14 +120,13 @@ def checklist(answers: list[ChecklistAnswer]) -> Iterator[Block]:
 
 
 def _cited(finding: Finding) -> str:
-    place = f"{finding.code} ({finding.where})" if finding.where else finding.code
-    return f"{place}. {finding.sentence}"
+    return f"{finding.code} ({finding.where})" if finding.where else finding.code
 
 
 def _quoted(d: Diagnosis) -> Iterator[Block]:
     if d.show_text:
         yield from (Verbatim(_QUOTES[name], text) if name in _QUOTES else Prose(text) for name, text in quotes(d))
-    elif d.trace.content == "masked" and d.cause and d.cause.event is not None:
+    elif d.trace.content == "masked" and d.cause and d.cause.event is not None and d.cause.layer != "timing":
         filler = copy(d)  # the protocol's own words survive masking, and are the proof
         filler.show_text = True
         caption = "The bytes at the fault, with filler in place of any text:"

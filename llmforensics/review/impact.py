@@ -45,17 +45,29 @@ def ranking(symptom: str, ranked: list[Explanation]) -> Iterator[Block]:
     if not ranked:
         yield Prose(f"Nothing in this capture explains {words}. Look at how the application shows text.")
         return
+    if len(ranked) == 1 and ranked[0].kind == "wire" and ranked[0].direct:
+        yield Prose(f"The finding {ranked[0].name} explains {words}.")
+        return
     more = f" The first {_MOST_EXPLANATIONS} of {len(ranked)} are shown." if len(ranked) > _MOST_EXPLANATIONS else ""
     yield Prose(f"What would explain {words}, likeliest first.{more}")
-    rows = [
-        (each.name, "seen in the capture" if each.kind == "wire" else "possible client bug", each.why)
-        for each in ranked[:_MOST_EXPLANATIONS]
-    ]
+    rows = [(each.name, _standing(each), each.why) for each in ranked[:_MOST_EXPLANATIONS]]
     yield Table(("Explanation", "Standing", "Why"), rows)
+
+
+def client_suspect(ranked: list[Explanation]) -> Explanation | None:
+    """The likeliest client bug, unless a finding already explains the symptom."""
+    explained = any(each.kind == "wire" and each.direct for each in ranked)
+    return None if explained else next((each for each in ranked if each.kind != "wire"), None)
 
 
 def sentence(words: str) -> str:
     return f"{words[0].upper()}{words[1:]}."
+
+
+def _standing(explanation: Explanation) -> str:
+    if explanation.kind != "wire":
+        return "possible client bug"
+    return "seen in the capture" if explanation.direct else "seen; depends on the client"
 
 
 def _likely(d: Diagnosis) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from llmforensics.analysis.checklist import ChecklistAnswer
 from llmforensics.checks.catalogue import CAPTURE_COMMAND, Layer
 from llmforensics.checks.finding import count
 from llmforensics.consumers.symptoms import Explanation
@@ -11,10 +12,16 @@ from llmforensics.review.incident import Incident
 
 
 class Guard(NamedTuple):
-    """What would have caught a fault, in words that go on from "a check that" and "log"."""
+    """What would have caught a fault, in words that go on from "check that" and "log"."""
 
     check: str
     log: str
+
+
+class Step(NamedTuple):
+    aim: str
+    action: str
+    owner: str
 
 
 _GUARDS: dict[Layer, Guard] = {
@@ -40,7 +47,9 @@ _GUARDS: dict[Layer, Guard] = {
         "the answer ends with a finish signal that means it is complete",
         "the finish reason, and the output tokens beside their limit",
     ),
-    "content": Guard("the answer has the form that was asked for before it is used", "the outcome of that check"),
+    "content": Guard(
+        "the answer has the form that was asked for before it is used", "whether the answer had that form"
+    ),
     "timing": Guard(
         "the first event and the longest silence stay within a budget, measured through the real proxies",
         "the time to the first event, the longest gap between events, and the total",
@@ -53,11 +62,17 @@ _OWN_GUARDS = {
     "model_mismatch": Guard("the model that answered is the one asked for", "both model names"),
     "usage_missing": Guard("every call ends with token counts", "token counts, as null when they are missing"),
     "refusal": Guard("a refusal is shown to the user", "whether the model refused"),
-    "text_garbled": Guard("the text has no replacement characters or wrongly decoded ones", "how many it has"),
+    "text_garbled": Guard(
+        "the text has no replacement characters or wrongly decoded ones", "the number of replacement characters"
+    ),
     "deltas_cumulative": Guard("a delta does not repeat the text before it", "the text's length beside its tokens"),
-    "repetition": Guard("stops a stream once it loops", "the output tokens and the finish reason"),
+    "repetition": Guard("the text does not loop", "the output tokens and the finish reason"),
 }
 _ACROSS_HOPS = Guard("events leave each proxy as they entered it", "the number of events and their times at each hop")
+_IN_THE_CLIENT = Guard(
+    "the client shows the whole answer, however its bytes are split",
+    "the length of the text shown beside the output tokens, and any exception while reading",
+)
 _MOST_OTHER_CAUSES = 5
 
 
@@ -85,54 +100,55 @@ def unknowns(incident: Incident, *, unreadable: bool) -> Iterator[Block]:
         yield Verbatim("To capture everything next time:", CAPTURE_COMMAND)
 
 
-def gap(incident: Incident, regression: tuple[str, str]) -> Iterator[Block]:
-    """`regression` is the state and the answer of the checklist's last question."""
-    d, guard = incident.evidence, _guard(incident)
+def gap(incident: Incident, suspect: Explanation | None, regression: ChecklistAnswer) -> Iterator[Block]:
+    d, guard = incident.evidence, _guard(incident, suspect)
     no_id = not d.trace.request_id and "The capture holds no request id, so the call is hard to find in other logs."
     if guard is None:
-        thin = d.verdict == "unknown" and "What was kept of this call is too little to tell whether it failed."
-        words = thin or "No fault was found, so the capture shows no missing check."
-        yield fields(("Evidence" if thin else "Check", words), ("Log field", no_id))
+        thin = "What was kept of this call is too little to tell whether it failed."
+        yield Prose(thin if d.verdict == "unknown" else "No fault was found, so the capture shows no missing check.")
+        yield fields(("Log field", no_id))
         return
     if (d.trace.status or 300) < 300:
         yield Prose(f"The status was {d.trace.status}, so whatever counts HTTP errors counted this call as a success.")
     fixture = {
-        "passed": f"The regression set holds this failure ({regression[1].removeprefix('yes: ')}).",
+        "passed": f"The regression set holds this failure: {regression.answer.removeprefix('yes: ')}.",
         "warned": "The regression set does not hold this failure, so no test would notice it coming back.",
     }
     yield fields(
-        ("Check", f"It is caught by a check that {guard.check}."),
-        ("Fixture", fixture.get(regression[0], "Whether a test covers this failure is not known.")),
-        ("Log field", f"It shows in a log that holds {guard.log}. {no_id or ''}".strip()),
+        ("Check", f"To catch it, check that {guard.check}."),
+        ("Fixture", fixture.get(regression.state, "Whether a test covers this failure is not known.")),
+        ("Log field", f"To see it afterwards, log {guard.log}. {no_id or ''}".strip()),
     )
     yield Prose("This follows from the fault. The application's code and logs were not examined.", aside=True)
 
 
-def actions(incident: Incident, ranked: list[Explanation], *, has_fixture: bool) -> Iterator[Block]:
-    call, d, guard = incident.example, incident.evidence, _guard(incident)
-    suspect = next((each for each in ranked if each.kind != "wire"), None)
-    steps = {}  # by action, so that each is listed once
+def steps(incident: Incident, suspect: Explanation | None, regression: ChecklistAnswer) -> list[Step]:
+    """The most urgent first, and each action once."""
+    call, d, guard = incident.example, incident.evidence, _guard(incident, suspect)
+    found = []
     if call.code or not suspect:
-        steps[call.action] = ("Fix" if guard else "Find out", call.owner or "client")
+        found.append(Step("Fix" if guard else "Find out", call.action, call.owner or "client"))
     if suspect:
-        steps[f"See whether the client has the bug {suspect.name}. If so: {suspect.fix}"] = ("Find out", "client")
-    for finding in d.chain.findings[1:]:
-        if finding.action not in call.action:
-            steps.setdefault(finding.action, ("Also fix", finding.owner))
+        found.append(Step("Find out", f"Look in the client for the bug {suspect.name}. {suspect.fix}", "client"))
+    found += (Step("Also fix", f.action, f.owner) for f in d.chain.findings[1:] if f.action not in call.action)
     for other, *_ in incident.causes[1 : 1 + _MOST_OTHER_CAUSES]:
         if other.owner:
-            steps.setdefault(f"For {other.code}: {other.action}", ("Also fix", other.owner))
+            aim = "Find out" if other.verdict == "unknown" else "Also fix"
+            found.append(Step(aim, f"{other.title}. {other.action}", other.owner))
     if guard:
-        steps[f"Unless there is one, add a check that {guard.check}."] = ("Detect", "client")
-        steps[f"Log {guard.log}, with the request id."] = ("Detect", "client")
-    if guard and d.cause and not has_fixture:
-        steps["Keep this call as a regression test, with `llmforensics fixture`."] = ("Prevent", "client")
-    rows = [(str(number), aim, action, owner) for number, (action, (aim, owner)) in enumerate(steps.items(), 1)]
-    yield Table(("", "Aim", "Action", "Owner"), rows)
+        found.append(Step("Detect", f"Check that {guard.check}, if nothing does yet.", "client"))
+        found.append(Step("Detect", f"Log {guard.log}. Put the request id beside it.", "client"))
+    if guard and d.facts.body and not d.trace.partial and regression.state != "passed":
+        found.append(Step("Prevent", "Keep this call as a regression test, with `llmforensics fixture`.", "client"))
+    return list({step.action: step for step in found}.values())
 
 
-def _guard(incident: Incident) -> Guard | None:
+def actions(listed: list[Step]) -> Iterator[Block]:
+    yield Table(("", "Aim", "Action", "Owner"), [(str(number), *step) for number, step in enumerate(listed, 1)])
+
+
+def _guard(incident: Incident, suspect: Explanation | None) -> Guard | None:
     call = incident.example
     if call.verdict in ("ok", "unknown"):
-        return None
+        return _IN_THE_CLIENT if suspect else None
     return _OWN_GUARDS.get(call.d.cause.code, _GUARDS[call.d.cause.layer]) if call.d.cause else _ACROSS_HOPS

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from llmforensics.analysis.checklist import answer_checklist
 from llmforensics.checks.finding import State, count
+from llmforensics.consumers.symptoms import Explanation
 from llmforensics.review import evidence, impact, lessons
 from llmforensics.review.blocks import Badge, Block, Document, Fields, Prose, Section, Table, Verbatim, fields
-from llmforensics.review.incident import VERDICTS, Incident, file_name
+from llmforensics.review.incident import VERDICTS, Call, Incident, file_name
 from llmforensics.review.ticket import moment, ticket
 from llmforensics.tracefile.convert import toolkit_version
 
@@ -20,16 +21,14 @@ _MOST_FILES = 4
 def outline(incident: Incident, notes: str | None, *, unreadable: bool) -> Document:
     call, d, symptom, many = incident.example, incident.evidence, incident.symptom, len(incident.calls) > 1
     answers, ranked = answer_checklist(d), impact.explanations(d, symptom)
-    regression = answers[-1]
+    suspect, regression = impact.client_suspect(ranked), answers[-1]
+    steps = lessons.steps(incident, suspect, regression)
     paragraphs = re.split(r"\n\s*\n", (notes or "").strip())
     sections = {
         "Notes from the author": [Prose(paragraph) for paragraph in paragraphs if paragraph],
         "The calls, by cause": _causes(incident) if many else (),
         "What the user saw": [
-            *(
-                [Prose(f"From here on, one call stands for the first row above: {_naming(incident)}.", aside=True)]
-                * many
-            ),
+            *([Prose(f"From here on, one call stands for the leading cause: {_naming(incident)}.", aside=True)] * many),
             *impact.what_the_user_saw(d, symptom),
         ],
         "Direct cause and owner": [
@@ -37,8 +36,8 @@ def outline(incident: Incident, notes: str | None, *, unreadable: bool) -> Docum
             *(impact.ranking(symptom, ranked) if symptom else ()),
         ],
         "Timeline": evidence.timeline(d),
-        "The gap that let it through": lessons.gap(incident, (regression.state, regression.answer)),
-        "Actions": lessons.actions(incident, ranked, has_fixture=regression.state == "passed"),
+        "The gap that let it through": lessons.gap(incident, suspect, regression),
+        "Actions": lessons.actions(steps),
         "What is not known": lessons.unknowns(incident, unreadable=unreadable),
         "The chain of evidence": evidence.chain(d),
         "Hops": evidence.hops(call.story) if call.story else (),
@@ -55,28 +54,34 @@ def outline(incident: Incident, notes: str | None, *, unreadable: bool) -> Docum
         title=call.title,
         subtitle=f"Incident report by {toolkit_version()}. {privacy}",
         badge=Badge(_STATES[call.verdict]),
-        lead=_tally(incident) if many else call.sentence,
-        facts=_facts(incident),
+        lead=_tally(incident) if many else _detail(call, symptom, suspect),
+        facts=_facts(incident, steps[0].action),
         sections=[Section(title, blocks) for title, blocks in filled if blocks],
     )
+
+
+def _detail(call: Call, symptom: str | None, suspect: Explanation | None) -> str:
+    """What the title leaves to say."""
+    rest = call.sentence.removeprefix(f"{call.title}: ")
+    lead = rest if rest == call.sentence else impact.sentence(rest.removesuffix("."))
+    return f"{lead} A client bug could explain {impact.SYMPTOM_WORDS[symptom]}." if symptom and suspect else lead
 
 
 def _tally(incident: Incident) -> str:
     verdicts = Counter(call.verdict for call in incident.calls)
     parts = ", ".join(f"{verdicts[name]:,} {_OUTCOMES[name]}" for name in VERDICTS if verdicts[name])
-    example = incident.example
-    leading = f" This report follows {example.code}, found in {count(len(incident.causes[0]), 'call')}."
-    return f"Of {len(incident.calls):,} calls, {parts}.{leading if example.code else ''}"
+    leading = f" The cause in the title accounts for {len(incident.causes[0]):,}." if incident.example.code else ""
+    return f"Of {len(incident.calls):,} calls, {' and '.join(parts.rsplit(', ', 1))}.{leading}"
 
 
-def _facts(incident: Incident) -> Fields:
+def _facts(incident: Incident, action: str) -> Fields:
     call, one = incident.example, len(incident.calls) == 1
     times = sorted(each.d.trace.started for each in incident.calls if each.d.trace.started)
     names = list(dict.fromkeys(map(file_name, incident.sources)))
     more = f" and {count(len(names) - _MOST_FILES, 'other file')}" if len(names) > _MOST_FILES else ""
     return fields(
         ("Owner", call.owner),
-        ("Next", call.action if call.code else None),
+        ("Next", action),
         ("When", " to ".join(dict.fromkeys(map(moment, times[:1] + times[-1:])))),
         ("Model", one and (call.d.facts.request.model or call.d.facts.model)),
         ("Request id", one and call.d.trace.request_id),

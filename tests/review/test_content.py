@@ -1,0 +1,137 @@
+import re
+
+import matplotlib.pyplot as plt
+import pytest
+
+import llmforensics as lf
+from llmforensics.analysis.checklist import QUESTIONS
+from llmforensics.checks.catalogue import CAPTURE_COMMAND
+from llmforensics.scenarios.catalogue import SCENARIOS
+from llmforensics.trace import Ending
+from tests.hops.builders import EVENTS, down, up
+from tests.review.reading import parsed, rendered, rows, said, section, words
+from tests.support import SAMPLES, call, chat_stream, delta, sse
+
+
+@pytest.fixture(scope="module")
+def cut():
+    return lf.report(SAMPLES / "nginx-read-timeout.trace", symptom="half", notes="Seen by support.\n\nRolled back.")
+
+
+def numbered(body, number, **fields):
+    return call(body.replace(b'"c1"', b'"c%d"' % number), headers={"x-request-id": f"req-{number}"}, **fields)
+
+
+def test_a_report_gives_the_cause_the_owner_the_proof_and_the_actions(cut):
+    assert parsed(cut.html).h1.text == "The body was cut off"
+    assert "105 characters of text" in said(cut, "What the user saw")
+    assert re.search("2.0 s of silence.*Owner Gateway", said(cut, "Direct cause and owner"))
+    assert section(cut, "Timeline").img["src"].startswith("data:image/png;base64,iVBOR")
+    assert [row[0] for row in rows(cut, "The chain of evidence") if "✕ failed" in row] == ["body"]
+    assert "byte 3930, chunk 21" in said(cut, "The chain of evidence")
+    assert tuple(row[1] for row in rows(cut, "The twelve questions")[1:]) == QUESTIONS
+    assert "is not proven" in said(cut, "What is not known")
+    assert "counted this call as a success" in said(cut, "The gap that let it through")
+    assert "proxy_read_timeout" in rows(cut, "Actions")[1][2]
+    assert [p.text for p in section(cut, "Notes from the author").select("p")] == ["Seen by support.", "Rolled back."]
+    assert section(cut, "Hops") is None
+    assert not plt.get_fignums()
+
+
+def test_both_forms_and_the_notebook_say_the_same(cut):
+    page = words(parsed(cut.html).article)
+    assert words(rendered(cut.markdown)).replace(":", "") == page.replace(":", "")
+    assert words(parsed(cut._repr_html_()).article) == page
+
+
+def test_every_scenario_is_reported_with_the_cause_that_diagnose_gives(monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)  # most of the time goes here
+    for name in SCENARIOS:
+        trace = lf.scenario(name)
+        d, report = lf.diagnose(trace), lf.report(trace)
+        assert (d.cause.code if d.cause else "No fault") in report.html, name
+        assert d.action.replace("`", "") in said(report, "Actions"), name
+
+
+@pytest.mark.parametrize(
+    ("trace", "likely"),
+    [
+        (call(sse(delta(role="assistant"), delta(content="Hi")), ending=Ending("reset")), "An answer that stops"),
+        (call(sse(delta(role="assistant")), ending=Ending("reset")), "A blank answer."),
+        (call(sse(delta(content="Hi"), {"error": {"type": "overloaded"}})), "An answer that stops partway."),
+        (call(b"{}", status=500), "An error message"),
+        (call(None), "The capture holds too little"),
+        (call(chat_stream("Hi")), "The whole answer"),
+    ],
+)
+def test_what_the_user_likely_saw_follows_from_what_arrived(trace, likely):
+    assert dict(rows(lf.report(trace), "What the user saw"))["Likely on screen"].startswith(likely)
+
+
+def test_on_a_sound_call_the_symptom_names_client_bugs_in_the_order_of_the_clients_table():
+    trace = lf.scenario("character_across_chunks")
+    expected = [each.name for each in lf.clients(trace, symptom="garbled", sdks=False).explanations]
+    report = lf.report(trace, symptom="garbled")
+    assert [row[0] for row in rows(report, "Direct cause and owner") if "possible client bug" in row] == expected
+    assert expected[0] in rows(report, "Actions")[1][2]
+    assert "however its bytes are split" in said(report, "The gap that let it through")
+
+
+def test_a_symptom_that_nothing_explains_is_said_to_be_so():
+    assert "Nothing in this capture explains" in said(
+        lf.report(call(None), symptom="repeated"), "Direct cause and owner"
+    )
+
+
+def test_a_thin_capture_blames_nobody_and_says_what_to_capture():
+    report = lf.report(call(None))
+    assert "too little to tell" in said(report, "The gap that let it through")
+    assert section(report, "What is not known").pre.text == CAPTURE_COMMAND
+    assert [row[1] for row in rows(report, "Actions")[1:]] == ["Find out"]
+
+
+def test_many_calls_are_grouped_by_cause_and_the_ticket_lists_those_of_the_leading_one():
+    bodies = [chat_stream("Hi")] * 3 + [chat_stream()] + [chat_stream("Hi", finish="length")] * 13
+    calls = [numbered(body, number) for number, body in enumerate(bodies)]
+    report = lf.report(calls)
+    assert [(row[0], row[-1]) for row in rows(report, "The calls, by cause")[1:]] == [
+        ("13", "call 4"),
+        ("1", "call 3"),
+        ("3", "call 0"),
+    ]
+    assert "Of 17 calls, 14 failed and 3 showed no fault" in report.markdown
+    assert re.findall(r"req-(\d+)", report.ticket) == [str(number) for number in range(4, 15)]
+    assert "13 of 17 calls" in report.ticket and report.ticket.endswith("and 2 others")
+    assert parsed(lf.report(calls, symptom="blank").html).h1.text == "The model finished without any output"
+
+
+def test_a_call_seen_at_two_points_counts_once_and_its_owner_is_the_hop():
+    report = lf.report([down([b"".join(EVENTS)], [2.2]), up()])
+    assert section(report, "The calls, by cause") is None
+    assert dict(rows(report, "Direct cause and owner")[:4])["Owner"].startswith("nginx")
+    assert section(report, "Hops").img and "held events back" in said(report, "Hops")
+    assert "may not be yours" in report.ticket
+
+
+def test_a_hop_that_loses_an_event_is_reported_though_the_call_looks_sound():
+    report = lf.report([up(), down(EVENTS[:5] + EVENTS[6:])])
+    assert parsed(report.html).h1.text == "A hop changed the call on its way"
+    assert rows(report, "Actions")[1][-1] == "nginx"
+
+
+def test_the_ticket_for_an_upstream_fault_gives_the_providers_address_and_id():
+    broken = [*EVENTS[:5], sse({"error": {"type": "overloaded"}})]
+    calls = [down(broken, headers={"x-request-id": "ours"}), up(broken, headers={"x-request-id": "theirs"})]
+    ticket = lf.report(calls).ticket
+    assert "https://a.example.com/" in ticket and ticket.index("theirs") < ticket.index("ours")
+
+
+def test_budgets_and_the_regression_set_are_taken_into_account(tmp_path):
+    assert "longer than its budget" in repr(parsed(lf.report(lf.scenario(), budgets={"total": 0.01}).html).h1)
+    trace = call(chat_stream("Hi", finish="length"))
+    lf.fixture(call(chat_stream()), tmp_path)
+    assert "does not hold this failure" in said(lf.report(trace, fixtures=tmp_path), "The gap that let it through")
+    lf.fixture(trace, tmp_path)
+    covered = lf.report(trace, fixtures=tmp_path)
+    assert "holds this failure" in said(covered, "The gap that let it through")
+    assert "Prevent" not in said(covered, "Actions")
