@@ -2,7 +2,7 @@
 
 import re
 
-from llmforensics.review.blocks import Badge, Block, Document, Fields, Picture, Prose, Table, clip, lines, runs
+from llmforensics.review.blocks import MARK, Badge, Block, Document, Fields, Picture, Prose, Table, clip, lines, runs
 
 # Renderers find links, mentions and formulas even in escaped text, but never in a code span.
 _NEEDS_CODE = re.compile(r"[_@#$\\]|://|www\.|:[a-z]", re.IGNORECASE)
@@ -15,6 +15,7 @@ _BLOCK_START = re.compile(r"^(\d*)([-+=:]|(?<=\d)[.)](?= |$))")
 def as_markdown(document: Document) -> str:
     pictures: list[str] = []  # they go last, so that the source stays readable
     parts = [
+        f"[//]: # ({MARK})",
         f"# {_inline(document.title)}",
         _line(document.subtitle),
         f"> **{document.badge.words}** {_cell(document.lead)}",

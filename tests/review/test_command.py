@@ -30,7 +30,19 @@ def test_it_takes_a_call_notes_and_the_switch_for_text(command, tmp_path):
     (tmp_path / "notes.txt").write_text("Zoë rolled back.", encoding="utf-8")
     assert command("calls.har", "-o", "r.md", "--call", "1", "--notes-file", "notes.txt", "--show-text")[0] == 0
     text = (tmp_path / "r.md").read_text(encoding="utf-8")
-    assert text.startswith("# The answer was cut") and "Zoë rolled back." in text and "PRIVATE 语" in text
+    assert "\n# The answer was cut" in text and "Zoë rolled back." in text and "PRIVATE 语" in text
+
+
+def test_earlier_reports_beside_the_captures_are_replaced_and_not_taken_for_calls(command):
+    for name in ("r.md", "r.html", "r.md"):
+        assert command(".", "-o", name)[:2] == (0, f"Wrote a report on 2 calls to {name} (masked).\n")
+
+
+def test_the_library_never_overwrites_its_input(tmp_path):
+    (paste := tmp_path / "paste.md").write_bytes(CUT)
+    with pytest.raises(FileExistsError):
+        lf.report(paste, paste)
+    assert paste.read_bytes() == CUT
 
 
 def test_the_ticket_is_printed_alone(command):

@@ -8,7 +8,7 @@ from llmforensics.analysis.checklist import QUESTIONS
 from llmforensics.checks.catalogue import CAPTURE_COMMAND
 from llmforensics.scenarios.catalogue import SCENARIOS
 from llmforensics.trace import Ending
-from tests.hops.builders import EVENTS, down, up
+from tests.hops.builders import EVENTS, down, paced, up
 from tests.review.reading import parsed, rendered, rows, said, section, words
 from tests.support import SAMPLES, call, chat_stream, delta, sse
 
@@ -114,7 +114,8 @@ def test_a_call_seen_at_two_points_counts_once_and_its_owner_is_the_hop():
 
 
 def test_a_hop_that_loses_an_event_is_reported_though_the_call_looks_sound():
-    report = lf.report([up(), down(EVENTS[:5] + EVENTS[6:])])
+    times = paced(len(EVENTS))
+    report = lf.report([up(), down(EVENTS[:5] + EVENTS[6:], times[:5] + times[6:])])
     assert parsed(report.html).h1.text == "A hop changed the call on its way"
     assert rows(report, "Actions")[1][-1] == "nginx"
 

@@ -100,7 +100,7 @@ def secret_calls():
     yield [up(**fields), down(EVENTS[:9], **fields | {"source": "/home/secret/other.har"})]
 
 
-@pytest.mark.parametrize("calls", secret_calls())
+@pytest.mark.parametrize("calls", list(secret_calls()))
 def test_a_default_report_holds_no_text_credential_internal_host_or_folder(calls):
     report = lf.report(calls, symptom="blank")
     for text in (report.html, report.markdown, report.ticket, report._repr_html_()):

@@ -1,6 +1,7 @@
 """Write one self-contained document for a review, about one call or an incident of many."""
 
 import argparse
+import glob
 from pathlib import Path
 
 from llmforensics.checks.finding import count
@@ -41,19 +42,19 @@ def run(options: argparse.Namespace) -> int:
 def _write(options: argparse.Namespace) -> int:
     if not options.out and not options.ticket:
         raise ValueError("say what to make: -o FILE.html, -o FILE.md or --ticket")
-    from llmforensics.review.document import Report, is_html
+    from llmforensics.review.document import Report, is_html, is_report
     from llmforensics.review.incident import Incident
     from llmforensics.review.ticket import ticket
-    from llmforensics.tracefile.saving import _refuse_to_overwrite
 
     if options.out:
         is_html(options.out)
-        for source in filter(None, (*options.paths, options.notes_file)):
-            _refuse_to_overwrite(source, Path(options.out))
+        if Path(options.out).exists() and not is_report(options.out) and _is_input(options):
+            raise ValueError(f"{options.out}: it is one of the inputs, and evidence is never overwritten")
     notes = Path(options.notes_file).read_text(encoding="utf-8-sig") if options.notes_file else options.notes
     picked = Picked(options)
+    calls = ((number, d) for number, d in picked if not is_report(d.trace.source))  # an earlier one, in the folder
     try:
-        incident = Incident(picked, symptom=options.symptom, show_text=options.show_text, fixtures=options.fixtures)
+        incident = Incident(calls, symptom=options.symptom, show_text=options.show_text, fixtures=options.fixtures)
     except CaptureError:  # there is no call, and concluding says why
         return 2 if picked.conclude() == 2 else 3
     status = picked.conclude()
@@ -65,3 +66,10 @@ def _write(options: argparse.Namespace) -> int:
         text = "with text" if options.show_text else "masked"
         print(printable(f"Wrote a report on {count(len(incident.calls), 'call')} to {options.out} ({text})."))
     return 2 if status == 2 else 0
+
+
+def _is_input(options: argparse.Namespace) -> bool:
+    """Named, matched or inside a named folder, whether or not a call is picked from it."""
+    given = filter(None, (*options.paths, options.notes_file))
+    inputs = (match for path in given for match in (path, *glob.glob(path, recursive=True)))  # noqa: PTH207
+    return any(Path(options.out).resolve().is_relative_to(Path(path).resolve()) for path in inputs)
