@@ -18,9 +18,19 @@ def named(name: str) -> list[Path]:
     return paths or sys.exit(f"No notebook in {NOTEBOOKS} has {name!r} in its name.")
 
 
+def drop_widgets(notebook: nbformat.NotebookNode) -> None:
+    """Without their kernel, JupyterLab draws widgets dead and covered in broken links. Their still form stays."""
+    notebook.metadata.pop("widgets", None)
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
+        if output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None):
+            output.data.setdefault("text/html", "<p><i>Run this cell in JupyterLab to use it.</i></p>")
+
+
 def rebuild(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, record_timing=False, resources={"metadata": {"path": NOTEBOOKS}}).execute()
+    resources = {"metadata": {"path": NOTEBOOKS}}
+    NotebookClient(notebook, record_timing=False, extra_arguments=["--log-level=ERROR"], resources=resources).execute()
+    drop_widgets(notebook)
     nbformat.write(notebook, path)
     print(f"{path.name}: {path.stat().st_size // 1000} KB")
 

@@ -16,11 +16,11 @@ from nbformat.sign import NotebookNotary
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the notebooks and samples inside the package; in a checkout they lie beside it.
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
-_FIRST_NOTEBOOK = "01_diagnose.ipynb"
+_START_PAGE, _DIAGNOSIS = "00_start.ipynb", "01_diagnose.ipynb"
 
 
 def prepare(folder: Path, paths: Sequence[str] = (), call: str | None = None) -> Path:
-    """Return the notebook to open: the first one, or a copy of it that has been run on `paths`."""
+    """Return the notebook to open: the start page, or a copy of the diagnosis that has been run on `paths`."""
     for name in ("notebooks", "samples"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for sample in (BUNDLED / "samples").iterdir():
@@ -30,7 +30,7 @@ def prepare(folder: Path, paths: Sequence[str] = (), call: str | None = None) ->
         target, notebook = folder / "notebooks" / template.name, _read(template)
         if not target.exists() or (_is_unedited(target) and _fingerprint(_read(target)) != _fingerprint(notebook)):
             _write(notebook, target)
-    return _analyse(folder / "notebooks", paths, call) if paths else folder / "notebooks" / _FIRST_NOTEBOOK
+    return _analyse(folder / "notebooks", paths, call) if paths else folder / "notebooks" / _START_PAGE
 
 
 def _analyse(folder: Path, paths: Sequence[str], call: str | None) -> Path:
@@ -44,7 +44,7 @@ def _analyse(folder: Path, paths: Sequence[str], call: str | None) -> Path:
     if target.exists() and not _is_unedited(target):
         print(f"Opening your edited {target.name} as it is. Run it again if the capture has changed.")
         return target
-    notebook = _read(BUNDLED / "notebooks" / _FIRST_NOTEBOOK)
+    notebook = _read(BUNDLED / "notebooks" / _DIAGNOSIS)
     cell = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
     values = {"PATH": absolute[0] if len(absolute) == 1 else absolute, "CALL": call}
     cell.source = re.sub(r"(?m)^(PATH|CALL) = \S+", lambda line: f"{line[1]} = {values[line[1]]!r}", cell.source)

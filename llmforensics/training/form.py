@@ -25,12 +25,15 @@ class Form:
         self.action = _menu("Next action", {name: action.summary for name, action in ACTIONS.items()})
         self.menus = (self.layer, self.cause, self.action)
         self.check, self.next = _button("Check my answer"), _button("Skip")
-        pane = w.Box([self.evidence], layout={"height": "300px", "overflow": "auto", "border": "1px solid #8886"})
+        # A fixed height keeps the menus below from jumping.
+        frame = {"height": "300px", "overflow": "auto", "border": "1px solid #8886", "margin": "2px"}
+        pane = w.Box([self.evidence], layout=frame)
+        tabs = w.GridBox([*self.tabs.values()], layout={"grid_template_columns": "repeat(auto-fit, minmax(11em, 1fr))"})
         parts = [
-            *(self.ticket, _heading("Evidence"), w.HBox([*self.tabs.values()], layout={"flex_flow": "row wrap"}), pane),
+            *(self.ticket, _heading("Evidence"), tabs, pane),
             *(_heading("Your answer"), *self.menus, w.HBox([self.check, self.next]), self.feedback, self.score),
         ]
-        self.widget = w.VBox(parts, layout={"max_width": "66em"})
+        self.widget = w.VBox(parts, layout={"max_width": "63em"})
         for layer, button in self.tabs.items():
             button.on_click(partial(self._open, layer))
         self.layer.observe(self._offer_causes, "value")

@@ -77,7 +77,7 @@ def _mark_cause(incident: Incident, cause: str) -> Mark:
     elif given.layer in ("client", "none", "unknown"):
         comment = "The evidence does not fit that."
     else:
-        comment = f"That is another fault. {given.explanation}"
+        comment = f"Not here. That fault would look like this: {given.explanation}"
     return Mark(False, given.summary, comment)
 
 

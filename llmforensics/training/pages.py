@@ -23,9 +23,13 @@ def ticket_page(heading: str, ticket: str) -> Html:
 def evidence_page(incident: Incident, layer: str) -> Html:
     rows = readings(incident, layer)
     plot = _arrival(incident.d) if layer == "timing" and incident.d.timeline.chunk_times else ""
-    table = _table([f'<b style="white-space:nowrap">{_text(row.name)}</b>', _value(row)] for row in rows)
+    table = _table([_label(row.name), _value(row)] for row in rows)
     markup = f'<div style="display:flex;flex-wrap:wrap;column-gap:2em">{table}{plot}</div>'
     return Html(_inert(markup), "\n".join(f"{row.name}: {row.value}".removeprefix(": ") for row in rows))
+
+
+def _label(name: str) -> str:
+    return f'<b style="white-space:nowrap">{_text(name)}</b>'
 
 
 def _value(row: Reading) -> str:
@@ -53,8 +57,7 @@ def feedback_page(incident: Incident, marks: Marks) -> Html:
     headline, state = f"{right} of 3 right.", ("failed", "warned", "warned", "passed")[right]
     named = list(zip(("Layer", "Cause", "Next action"), marks, strict=True))
     rows = [
-        [f"<b>{name}</b>", right_or_wrong(mark.right), f"{_text(mark.given)}{_aside(mark.comment)}"]
-        for name, mark in named
+        [_label(name), right_or_wrong(mark.right), f"{_text(mark.given)}{_aside(mark.comment)}"] for name, mark in named
     ]
     others = (finding.sentence for finding in incident.d.chain.findings[1:])
     notes = {"What happened": incident.story, "Also": " ".join(others), "What to do": incident.advice}

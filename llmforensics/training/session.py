@@ -18,6 +18,9 @@ from llmforensics.training.own import deal_own
 from llmforensics.training.tickets import write_ticket
 from llmforensics.views.html import Html
 
+# Stands in for the form where widgets do not run, as on a code host.
+_NOT_RUNNING = "<p><i>Run this cell in JupyterLab to open the evidence and give your answer.</i></p>"
+
 
 def drill(
     level: int = 1,
@@ -97,6 +100,5 @@ class Drill:
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         self._form = self._form or Form(self)
-        # Where widgets do not run, as on a code host, the ticket is still there to read.
         bundle = self._form.widget._repr_mimebundle_(**options)
-        return {**bundle, "text/html": self.ticket.markup, "text/plain": repr(self)}
+        return {**bundle, "text/html": self.ticket.markup + _NOT_RUNNING, "text/plain": repr(self)}

@@ -1,4 +1,4 @@
-"""Open the notebooks in JupyterLab, on your capture if you give one."""
+"""Open JupyterLab on the diagnosis of your capture, or without one on the start page."""
 
 import argparse
 from pathlib import Path
