@@ -33,7 +33,7 @@ def readings(incident: Incident, layer: str) -> list[Reading]:
         return list(_client(incident))
     if incident.d.trace.body is None and layer in ("events", "fields", "finish", "content"):
         return [Reading("Body", _ABSENT)]
-    return list(_LAYERS[layer](incident.d))
+    return [row if row.raw else row._replace(value=printable(row.value)) for row in _LAYERS[layer](incident.d)]
 
 
 def _raw(name: str, data: bytes | str) -> Reading:

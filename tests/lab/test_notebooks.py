@@ -23,7 +23,22 @@ def outputs(path):
 def test_each_notebook_is_stored_with_outputs_and_runs(path):
     assert outputs(path) and path.stat().st_size < 400_000
     assert not re.search(r"/(home|root|tmp|work|Users)/", path.read_text(encoding="utf-8"))
+    assert "jupyter.widget" not in path.read_text(encoding="utf-8"), "run python -m tools.make_notebooks"
     NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": path.parent}}).execute()
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_each_notebook_asks_one_question_and_its_links_lead_somewhere(path):
+    prose = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown"]
+    assert re.match(r"# .*\?(\n|$)", prose[0])
+    for target in re.findall(r"\]\((?!http|#)([^)#]+)", "\n".join(prose)):
+        assert (path.parent / target).exists(), target
+
+
+def test_without_a_capture_lab_opens_the_start_page_which_leads_to_every_notebook(tmp_path):
+    start = prepare(tmp_path)
+    linked = set(re.findall(r"\]\((\w+\.ipynb)\)", start.read_text(encoding="utf-8")))
+    assert start.name == "00_start.ipynb" and linked >= {path.name for path in NOTEBOOKS[1:]}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +50,7 @@ def test_each_notebook_is_stored_with_outputs_and_runs(path):
     ],
     ids=["no timings", "no body", "no response"],
 )
-def test_the_first_notebook_runs_through_on_any_capture(entry, code, tmp_path):
+def test_the_diagnosis_notebook_runs_through_on_any_capture(entry, code, tmp_path):
     capture = tmp_path / "it's \\1 é.har"
     capture.write_bytes(har(har_entry(chat_stream("SECRET")), entry))
     notebook = prepare(tmp_path / "lab", [str(capture)])
