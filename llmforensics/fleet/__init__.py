@@ -1,0 +1,1 @@
+"""Many calls: an index of their diagnoses, and a summary of the incident in them."""

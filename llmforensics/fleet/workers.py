@@ -1,0 +1,78 @@
+"""Runs one function over many tasks: here, on all cores, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from typing import TypeVar
+
+from llmforensics.formats.common import CaptureError
+
+_Task, _Result = TypeVar("_Task"), TypeVar("_Result")
+_AHEAD = 4  # tasks a worker; results wait in memory for their turn
+
+
+def run_all(
+    job: Callable[[_Task], _Result], tasks: Sequence[_Task], workers: int | None, scheduler: str | None
+) -> Iterator[_Result]:
+    """The results, in the order of the tasks."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = min(workers or cores, len(tasks))
+    if scheduler:
+        yield from _on_dask(job, tasks, scheduler)
+    elif workers <= 1:
+        yield from map(job, tasks)
+    else:
+        with ProcessPoolExecutor(workers, initializer=_follow_parent) as pool:
+            try:
+                yield from _in_order(pool, job, tasks, workers)
+            except BrokenExecutor:
+                raise CaptureError("a worker process died; run again to go on from here") from None
+
+
+def _in_order(
+    pool: Executor, job: Callable[[_Task], _Result], tasks: Sequence[_Task], workers: int
+) -> Iterator[_Result]:
+    running: deque[Future[_Result]] = deque()
+    try:
+        for task in tasks:
+            running.append(pool.submit(job, task))
+            if len(running) >= _AHEAD * workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _on_dask(job: Callable[[_Task], _Result], tasks: Sequence[_Task], scheduler: str) -> Iterator[_Result]:
+    try:
+        import distributed
+    except ImportError:
+        raise CaptureError("a scheduler needs Dask: pip install 'llmforensics[dask]'") from None
+    try:
+        client = distributed.Client(scheduler, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError):
+        raise CaptureError(f"no Dask scheduler answers at {scheduler}") from None
+    with client:
+        threads = sum(client.nthreads().values())  # type: ignore[no-untyped-call]
+        pool = client.get_executor(pure=False)  # type: ignore[no-untyped-call]
+        try:
+            yield from _in_order(pool, job, tasks, max(threads, 2))
+        except distributed.KilledWorker:
+            raise CaptureError("one task killed several Dask workers; run again to go on from here") from None
+
+
+def _follow_parent() -> None:
+    """Ctrl-C is the parent's to handle, and a worker whose parent was killed must not wait for ever."""
+
+    def leave_with(parent: multiprocessing.process.BaseProcess) -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=leave_with, args=(multiprocessing.parent_process(),), daemon=True).start()
