@@ -27,7 +27,7 @@ PLACE: Columns = {
 CALLS: Columns = {
     **FRAMES["calls"],
     **PLACE,
-    **{phase: (SECONDS, "a phase") for phase in PHASES},
+    **dict.fromkeys(PHASES, (SECONDS, "a phase")),
     "silence": (SECONDS, "from the last byte to the end"),
     "ending": (TEXT, "how the exchange ended"),
     "followed": (FLAG, "it is a redirect that was followed"),

@@ -25,12 +25,12 @@ _PIECES = b"llmforensics.pieces"
 
 
 def is_index(path: str | os.PathLike[str]) -> bool:
-    return os.path.isfile(Path(path, _MARKER))  # noqa: PTH113 - Path.is_file may raise
+    return os.path.isfile(os.path.expanduser(Path(path, _MARKER)))  # noqa: PTH111, PTH113 - Path's methods may raise
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = folder = Path(folder).expanduser()
         if is_index(folder) and (folder / _MARKER).read_text(encoding="utf-8") not in (_VERSION, ""):
             raise CaptureError(f"{folder} was made by another release; index the captures into a new folder")
 

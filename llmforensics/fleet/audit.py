@@ -1,0 +1,113 @@
+"""The questions to ask before a launch, answered as far as traces can."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from llmforensics.checks.finding import count
+from llmforensics.fleet.chains import Fleet
+from llmforensics.fleet.exchanges import Array
+from llmforensics.fleet.rates import UNFINISHED, has_any
+from llmforensics.fleet.retries import PATTERNS
+
+if TYPE_CHECKING:
+    from llmforensics.fleet.summarising import Summary
+
+SEEN, VIOLATED, NOT_VISIBLE = "seen", "violated", "not visible"
+_BAD_FINISH = ("finish_length", "reasoning_exhausted", "content_filtered", "finish_error")
+_BAD_STRUCTURE = ("json_wrapped", "json_malformed", "schema_violation", "tool_args_invalid", "tool_call_malformed")
+_HANG_SECONDS = 300
+_RUNAWAY_TOKENS, _RUNAWAY_FACTOR = 32_000, 10
+
+
+def audit(fleet: Fleet, s: "Summary") -> pd.DataFrame:
+    return pd.DataFrame(_answers(fleet, s), columns=["item", "state", "evidence"])
+
+
+def _answers(fleet: Fleet, s: "Summary") -> Iterator[tuple[str, str, str]]:
+    rows = fleet.rows
+
+    def attempts(mask: Array) -> int:
+        return round(rows.weight.sum(where=mask & fleet.is_attempt))
+
+    def failed_with(codes: tuple[str, ...]) -> Array:
+        return rows.failed & rows.labels("codes").where(lambda found: has_any(found, codes))
+
+    def judge(item: str, broken: tuple[int, str], seen: tuple[int, str], unseen: str) -> tuple[str, str, str]:
+        for state, (number, what) in ((VIOLATED, broken), (SEEN, seen)):
+            if number:
+                return item, state, f"{count(number, 'attempt')} {what}"
+        return item, NOT_VISIBLE, unseen
+
+    finished = rows.labels("finish_kind").codes > 0
+    yield judge(
+        "finish reasons",
+        (
+            attempts(failed_with(_BAD_FINISH)),
+            "ended at a limit, a filter or an error: the caller has to check for that",
+        ),
+        (attempts(finished), "gave a finish reason, and none was a limit, a filter or an error"),
+        "no answer has a finish reason",
+    )
+    yield judge(
+        "timeouts",
+        (
+            attempts(rows["idle"] > _HANG_SECONDS) or attempts((rows["first_byte"] > _HANG_SECONDS) & rows["stream"]),
+            f"waited on a silent stream for over {_HANG_SECONDS} s",
+        ),
+        (attempts(rows.labels("ending").among(("timeout", "idle_timeout"))), "ended at the client's own timeout"),
+        "no call hung, so no timeout was put to the test",
+    )
+    yield judge(
+        "structure",
+        (attempts(failed_with(_BAD_STRUCTURE)), "gave JSON or tool calls that do not parse or fit"),
+        (attempts(rows["wants_structure"] & finished & ~rows.failed), "asked for JSON or offered tools, with no fault"),
+        "no call that asked for JSON or offered tools got an answer",
+    )
+    yield "retries", *_retries(s)
+    yield "budget", *_budget(s)
+    yield "history growth", *_history(s, attempts(rows.labels("error_kind").among(("context_length",))))
+    yield judge(
+        "stream endings",
+        (attempts(failed_with(UNFINISHED) & rows["streamed"]), "stopped in mid-stream, with no finish signal"),
+        (attempts(rows["streamed"] & finished), "streamed to a finish signal"),
+        "no stream was captured to its end",
+    )
+    answered = (rows["status"] > 0) & (rows["bytes"] >= 0)
+    yield judge(
+        "ids in logs",
+        (attempts(answered & ~rows["has_id"]), "had no request id or response id to quote in a ticket"),
+        (attempts(rows["has_id"]), "had an id in the trace; traces cannot show whether your own logs keep it"),
+        "no response was captured whole",
+    )
+
+
+def _retries(s: "Summary") -> tuple[str, str]:
+    said = [f"{count(each['calls'], 'call')} {PATTERNS[each['pattern']]}" for each in s.retries]
+    if len(said) > 1:
+        return VIOLATED, "; ".join(said[:-1])
+    return (SEEN, f"{said[0]}, with no harmful pattern") if said else (NOT_VISIBLE, "no call was retried")
+
+
+def _budget(s: "Summary") -> tuple[str, str]:
+    if "day_vs_budget" not in s.tokens:
+        return NOT_VISIBLE, "give the budget with --daily-tokens"
+    peak = s.tokens["day_vs_budget"].max()
+    if not peak > 0:
+        return NOT_VISIBLE, "no dated call has token counts"
+    return VIOLATED if peak > 1 else SEEN, f"the busiest day used {peak:.0%} of the budget"
+
+
+def _history(s: "Summary", too_long: int) -> tuple[str, str]:
+    if too_long:
+        return VIOLATED, f"{count(too_long, 'attempt')} overran the model's context"
+    if s.conversations.empty:
+        return NOT_VISIBLE, "no conversation of several calls was recognised"
+    first, largest = s.conversations["first_prompt"], s.conversations["largest_prompt"]
+    runaway = (largest > _RUNAWAY_TOKENS) & (largest > _RUNAWAY_FACTOR * first)
+    worst = runaway.idxmax()
+    return (
+        VIOLATED if runaway.any() else SEEN,
+        f"a conversation's prompt grew from {first[worst]:,} to {largest[worst]:,} tokens",
+    )

@@ -1,0 +1,128 @@
+"""When it began and ended: the stretch of time, and the kind of trouble, that stand out most."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from llmforensics.fleet.chains import Fleet
+from llmforensics.fleet.exchanges import Array, moment
+from llmforensics.fleet.odds import MATERIAL, NEARLY, coarseness, evidence, needed, rate
+from llmforensics.fleet.rates import LATE
+from llmforensics.fleet.retries import STORM_ATTEMPTS
+
+_GRID = 128  # edges to try at first; the best pair is then moved call by call
+_MOST_CAUSES = 8
+_AS_GOOD = 4.0  # an edge that loses less evidence than this may be the true one
+
+
+class Trouble(NamedTuple):
+    """A way to call some calls bad. It judges first attempts, so that a retry hides nothing."""
+
+    name: str
+    bad: Array  # their numbers, in order
+
+
+class Incident(NamedTuple):
+    trouble: Trouble
+    start: int  # the calls in it are start to stop - 1
+    stop: int
+    score: float
+    earliest: int  # the start may be anywhere from here to `latest`
+    latest: int
+
+
+def troubles(fleet: Fleet) -> Iterator[Trouble]:
+    """The narrow kinds first, since they say more when a broad one has the same calls. The last is any failure."""
+    rows, first = fleet.rows, fleet.first
+    failed = np.flatnonzero(rows.failed[first] & fleet.judged)
+    cause = rows.labels("cause").at(first[failed]).commonest(_MOST_CAUSES)
+    yield Trouble("retry_storm", np.flatnonzero((fleet.attempts >= STORM_ATTEMPTS) & fleet.judged))
+    yield from (Trouble(name, failed[cause.codes == code]) for code, name in enumerate(cause.names) if name)
+    for code in LATE:
+        late = rows.labels("codes").where(lambda codes: code in codes.split())  # noqa: B023 - it is called at once
+        yield Trouble(
+            code, np.flatnonzero(late[first] & fleet.judged & ~rows.failed[first]) if late.any() else first[:0]
+        )
+    http_error = rows.labels("layer").at(first[failed]).among(("status",))
+    yield Trouble("silent_failure", failed[~http_error])
+    yield Trouble("http_error", failed[http_error])
+    yield Trouble("failure", failed)
+
+
+def find_incident(fleet: Fleet, kinds: list[Trouble]) -> Incident | None:
+    weight = (fleet.weight * fleet.judged)[: fleet.dated]
+    before, squares = np.concatenate([[0], np.cumsum(weight)]), float(np.square(weight).sum())
+    found = []
+    for trouble in kinds:
+        bad = trouble.bad[trouble.bad < fleet.dated]
+        if len(bad) > 1 and (incident := _Scan(bad, weight[bad], before, squares).best(trouble, len(kinds))):
+            found.append(incident)
+    best = max((incident.score for incident in found), default=0)
+    return next((incident for incident in found if incident.score >= NEARLY * best), None)
+
+
+class _Scan:
+    """A stretch that stands out begins and ends with a bad call, so only those are tried."""
+
+    def __init__(self, bad: Array, weight: Array, before: Array, squares: float) -> None:
+        self.bad, self.before = bad, before
+        self.bad_before = np.concatenate([[0], np.cumsum(weight)])
+        self.all_bad, self.all_good = self.bad_before[-1], before[-1] - self.bad_before[-1]
+        self.bad_scale = coarseness(self.all_bad, np.square(weight).sum())
+        self.good_scale = coarseness(self.all_good, squares - np.square(weight).sum())
+
+    def counts(self, start: Any, stop: Any) -> tuple[Any, Any, Any, Any]:
+        bad = self.bad_before[np.searchsorted(self.bad, stop)] - self.bad_before[np.searchsorted(self.bad, start)]
+        good = np.maximum(self.before[stop] - self.before[start] - bad, 0)
+        return bad, good, self.all_bad - bad, np.maximum(self.all_good - good, 0)
+
+    def score(self, start: Any, stop: Any) -> Array:
+        bad, good, bad_out, good_out = self.counts(start, np.maximum(start, stop))
+        return evidence(
+            bad / self.bad_scale, good / self.good_scale, bad_out / self.bad_scale, good_out / self.good_scale
+        )
+
+    def best(self, trouble: Trouble, kinds: int) -> Incident | None:
+        bad, end = self.bad, len(self.before) - 1
+        stride = -(-len(bad) // _GRID)
+        grid = bad[::stride]
+        row, column = np.unravel_index(self.score(grid[:, None], grid[None, :] + 1).argmax(), (len(grid),) * 2)
+        start, stop = int(grid[row]), int(grid[column]) + 1
+        # A burst of a few calls can fall between the lines of the grid.
+        for length in (length for length in (4, 16, 64, 256) if length < 2 * stride):
+            starts, stops = bad[: -length : length // 2], bad[length :: length // 2] + 1
+            if (scores := self.score(starts, stops)).max() > self.score(start, stop):
+                start, stop = int(starts[scores.argmax()]), int(stops[scores.argmax()])
+        for _ in range(2):
+            stop = int(bad[self.score(start, bad + 1).argmax()]) + 1
+            scores = self.score(bad, stop)
+            start = int(bad[scores.argmax()])
+        score, (hits, good, hits_out, good_out) = float(scores.max()), self.counts(start, stop)
+        material = hits * (hits_out + good_out) >= MATERIAL * hits_out * (hits + good)
+        if score < needed(kinds * len(bad) ** 2 / 2) or not material:
+            return None
+        likely = bad[scores >= score - _AS_GOOD]
+        earlier = np.arange(likely[0] + 1)[-20_000:]  # it may have begun before the first bad call
+        earliest = int(earlier[self.score(earlier, stop) >= score - _AS_GOOD][0])
+        stop = end if self.score(start, end) >= score - _AS_GOOD else stop
+        start = 0 if self.score(0, stop) >= score - _AS_GOOD else start
+        return Incident(trouble, start, stop, score, earliest, int(likely[-1]))
+
+
+def describe_incident(fleet: Fleet, incident: Incident) -> dict[str, Any]:
+    """`began` is None if it was under way when the traces begin, and `ended` if it still was when they end."""
+    started, start, stop = fleet.started, incident.start, incident.stop
+    bad, during = np.zeros((2, len(fleet)), bool)
+    bad[incident.trouble.bad], during[start:stop] = True, True
+    good, outside = fleet.judged & ~bad, ~during & ~np.isnan(started)
+    hit = np.flatnonzero(bad & during)
+    return {
+        "trouble": incident.trouble.name,
+        "began": moment(started[start]) if start else None,
+        "began_between": [moment(started[incident.earliest]), moment(started[incident.latest])] if start else None,
+        "ended": moment(started[stop - 1]) if stop < fleet.dated else None,
+        "during": rate(fleet.weight[hit], fleet.weight[good & during]),
+        "otherwise": rate(fleet.weight[bad & outside], fleet.weight[good & outside]),
+        "example": fleet.rows.example(fleet.first[hit[len(hit) // 2]]),
+    }

@@ -1,0 +1,206 @@
+"""The sentences and tables that every view of a summary shares. They hold no path and no text of a call."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from llmforensics.checks.catalogue import CODES
+from llmforensics.checks.finding import count, seconds
+from llmforensics.fleet.retries import PATTERNS
+
+if TYPE_CHECKING:
+    from llmforensics.fleet.summarising import Summary
+
+_TROUBLES = {"retry_storm": "retry storms", "silent_failure": "silent failures", "http_error": "HTTP errors"}
+_TROUBLES["failure"] = "failures"
+_SHARES = ("rate", "share_of_bad", "share_of_cuts", "day_vs_budget")
+_MOST_ROWS = 40
+
+
+def percent(share: float) -> str:
+    return "-" if pd.isna(share) else "0%" if not share else f"{share:.0%}" if share >= 0.1 else f"{share * 100:.2g}%"
+
+
+def suspect_words(suspect: dict[str, Any]) -> str:
+    pairs = suspect["attributes"].items()
+    return " and ".join(f"{name}{' ' if name in ('prompt_bytes', 'max_tokens') else ' = '}{v}" for name, v in pairs)
+
+
+def trouble_words(trouble: str) -> str:
+    return _TROUBLES.get(trouble, trouble)
+
+
+def cut_words(measure: str, value: float) -> str:
+    if measure == "bytes":
+        return f"after {value:,.0f} bytes"
+    return f"after {seconds(value)} of silence" if measure == "silence" else f"{seconds(value)} into the call"
+
+
+def headlines(s: "Summary") -> Iterator[str]:
+    yield from _rates(s)
+    yield from _incident(s)
+    for cut in s.cuts[:2]:
+        yield (
+            f"{count(cut['calls'], 'cut')} ({percent(cut['share_of_cuts'])} of all) came "
+            f"{cut_words(cut['measure'], cut['at'])}, from the {cut['ended_by']}: look for {cut['suggests']}."
+        )
+    for change in s.drift[-2:]:
+        yield (
+            f"From {_time(change['first_seen'])}, {change['model']} answered with {change['attribute']} "
+            f"{change['after']}; before, it was {change['before']}."
+        )
+    if harmful := s.retries[:-1]:
+        wasted = s.retries[-1]["wasted_tokens"]
+        said = "; ".join(f"{count(each['calls'], 'call')} {PATTERNS[each['pattern']]}" for each in harmful)
+        yield f"Retries: {said}." + (f" Replaced attempts used {count(wasted, 'token')}." if wasted else "")
+    yield from _tokens(s)
+    yield from s.notes
+
+
+def _rates(s: "Summary") -> Iterator[str]:
+    rates = {row["outcome"]: row for row in s.rates.to_dict("records")}
+    span = f" from {_time(s.first_call)} to {_time(s.last_call, s.first_call)}" if s.first_call and s.last_call else ""
+    calls = f"About {count(s.calls, 'call')} ({s.traces:,} traces of a sample)" if s.sampled else count(s.calls, "call")
+    silent, http = rates["silent_failure"], rates["http_error"]
+    said = f"{percent(silent['rate'])} failed silently ({silent['calls']:,}), "
+    said += f"and {percent(http['rate'])} with an HTTP error or no response ({http['calls']:,})"
+    apart = [f"{rates[name]['calls']:,} {name}" for name in ("cancelled", "unknown") if rates[name]["calls"]]
+    yield f"{calls}{span}: {said if silent['out_of'] else 'none can be judged'}." + (
+        f" Counted apart: {', '.join(apart)}." if apart else ""
+    )
+
+
+def _incident(s: "Summary") -> Iterator[str]:
+    if found := s.incident:
+        began, ended = found["began"], found["ended"]
+        start = f"began at {_time(began)}" if began else "was under way when the traces begin"
+        end = (
+            f"ended at {_time(ended, began)}"
+            if ended
+            else "is still going on when they end"
+            if not began
+            else "has not ended"
+        )
+        meaning = f" ({_uncapitalised(CODES[found['trouble']].summary)})" if found["trouble"] in CODES else ""
+        yield (
+            f"An incident {start} and {end}: {trouble_words(found['trouble'])}{meaning} hit "
+            f"{percent(found['during']['rate'])} of calls, "
+            f"against {percent(found['otherwise']['rate'])} at other times."
+        )
+    if s.suspects:
+        top = s.suspects[0]
+        twins = [suspect_words(each) for each in s.suspects[1:] if each["with"] == top["with"]]
+        yield (
+            f"Top suspect: {suspect_words(top)}. With it, {trouble_words(top['trouble'])} hit {_rate(top['with'])}; "
+            f"without it, {_rate(top['without'])}."
+            + (f" The traces cannot tell it apart from {' or '.join(twins)}." if twins else "")
+        )
+    elif found:
+        yield "No attribute stands out: the incident hit all kinds of calls alike."
+    else:
+        few = " With so few calls, only a stark difference would show." if s.traces < 100 else ""
+        yield f"Nothing stands out: no stretch of time and no attribute has clearly more bad calls.{few}"
+
+
+def _tokens(s: "Summary") -> Iterator[str]:
+    tokens = s.tokens
+    if not (total := int(tokens["input"].sum() + tokens["output"].sum())):
+        return
+    estimated = int(tokens["estimated"].sum())
+    said = f"The calls used {count(total, 'token')}" + (f", {estimated:,} of them estimated" if estimated else "")
+    if "cost" in tokens:
+        said += f", and cost {tokens['cost'].sum():,.2f}" if tokens["cost"].notna().any() else ""
+        unpriced = list(tokens["model"][tokens["cost"].isna()].unique())
+        said += f" (no price for {', '.join(unpriced[:3])}{' and others' * (len(unpriced) > 3)})" if unpriced else ""
+    if "day_vs_budget" in tokens and (over := tokens["day"][tokens["day_vs_budget"] > 1].nunique()):
+        said += f"; {count(over, 'day')} went over the budget"
+    yield f"{said}."
+
+
+def _uncapitalised(text: str) -> str:
+    return text[0].lower() + text[1:] if text.split()[0][1:] == text.split()[0][1:].lower() else text
+
+
+def _rate(rate: dict[str, float]) -> str:
+    return f"{rate['calls']:,} of {rate['out_of']:,} calls ({percent(rate['rate'])}, likely {_interval(rate)})"
+
+
+def _interval(rate: Any) -> str:
+    return f"{percent(rate['low'])} to {percent(rate['high'])}" if rate["out_of"] else "-"
+
+
+def _time(time: datetime, after: datetime | None = None) -> str:
+    return f"{time:%H:%M}Z" if after and after.date() == time.date() else f"{time:%Y-%m-%d %H:%M}Z"
+
+
+def tables(s: "Summary") -> dict[str, pd.DataFrame]:
+    suspects = [
+        {"suspect": suspect_words(each), "with it": _rate(each["with"]), "without it": _rate(each["without"])}
+        | {"share_of_bad": each["share_of_bad"], "example": each["example"]}
+        for each in s.suspects
+    ]
+    by_attribute = s.percentiles[s.percentiles["by"] != "all"]
+    waited = next((name for name in ("first_text", "first_byte") if name in set(by_attribute["phase"])), None)
+    limits = s.limits.assign(
+        suggested_limit=[
+            f"{'at least ' * bool(hidden)}{limit:,}{'; the limit hides the longest answers' * bool(hidden)}"
+            for limit, hidden in zip(s.limits["suggested_limit"], s.limits["hidden_by_limit"], strict=True)
+        ]
+    )
+    frames = {
+        "Suspects": pd.DataFrame(suspects),
+        "Rates": s.rates.drop(columns=["low", "high"]).assign(likely=list(map(_interval, s.rates.to_dict("records")))),
+        "Causes": s.causes,
+        "Clustered cuts": pd.DataFrame([each | {"at": cut_words(each["measure"], each["at"])} for each in s.cuts]),
+        "Drift": pd.DataFrame(s.drift),
+        "Retries": pd.DataFrame(s.retries),
+        "Phases": s.percentiles[s.percentiles["by"] == "all"].drop(columns=["by", "value"]),
+        "Phases by attribute": by_attribute[by_attribute["phase"].isin([waited, "total"])],
+        "Tokens": s.tokens.tail(_MOST_ROWS),
+        "Output limits": limits.drop(columns="hidden_by_limit"),
+        "Longest conversations": s.conversations.head(5),
+        "Pre-launch audit": s.audit,
+    }
+    whole = {"Tokens": len(s.tokens)}
+    return {
+        _title(title, whole.get(title, len(frame))): _as_text(frame.head(_MOST_ROWS))
+        for title, frame in frames.items()
+        if len(frame)
+    }
+
+
+def _title(title: str, rows: int) -> str:
+    return f"{title} ({_MOST_ROWS} of {rows:,} rows)" if rows > _MOST_ROWS else title
+
+
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(
+        {name.replace("_", " "): [_cell(name, value) for value in frame[name]] for name in frame.columns}
+    )
+
+
+def example_id(example: dict[str, Any]) -> str | None:
+    return example["request_id"] or example["response_id"] or example["trace_id"]  # type: ignore[no-any-return]
+
+
+def _short(column: str, text: str) -> str:
+    """A browser's User-Agent would push the numbers off the screen."""
+    return f"{text[:28]}…{text[-19:]}" if column in ("value", "mostly_from") and len(text) > 48 else text
+
+
+def _cell(column: str, value: Any) -> str:
+    if column == "example":
+        return (value and example_id(value)) or "-"
+    if pd.isna(value):
+        return "-"
+    if column in _SHARES:
+        return percent(value)
+    if column in ("p50", "p90", "p99"):
+        return seconds(value)
+    if isinstance(value, datetime):
+        return _time(value)
+    return (
+        f"{value:,.2f}" if column == "cost" else f"{value:,}" if isinstance(value, int) else _short(column, str(value))
+    )
