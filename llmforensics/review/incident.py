@@ -44,7 +44,8 @@ class Call(Struct):
 
     @property
     def code(self) -> str | None:
-        return self.d.cause.code if self.d.cause else self.story and self.story.fault and self.story.fault.code
+        fault = self.d.cause or (self.story.fault if self.story else None)
+        return fault.code if fault else None
 
     @property
     def title(self) -> str:
@@ -58,7 +59,9 @@ class Call(Struct):
 
     @property
     def owner(self) -> str | None:
-        return self.story.hop if self.story and self.story.hop else self.d.cause and self.d.cause.owner
+        if self.story and self.story.hop:
+            return self.story.hop
+        return self.d.cause.owner if self.d.cause else None
 
     @property
     def action(self) -> str:

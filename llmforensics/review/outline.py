@@ -27,10 +27,7 @@ def outline(incident: Incident, notes: str | None, *, unreadable: bool) -> Docum
     sections = {
         "Notes from the author": [Prose(paragraph) for paragraph in paragraphs if paragraph],
         "The calls, by cause": _causes(incident) if many else (),
-        "What the user saw": [
-            *([Prose(f"From here on, one call stands for the leading cause: {_naming(incident)}.", aside=True)] * many),
-            *impact.what_the_user_saw(d, symptom),
-        ],
+        "What the user saw": [*([_example(incident)] if many else ()), *impact.what_the_user_saw(d, symptom)],
         "Direct cause and owner": [
             *evidence.direct_cause(call, d),
             *(impact.ranking(symptom, ranked) if symptom else ()),
@@ -105,7 +102,8 @@ def _causes(incident: Incident) -> Iterator[Block]:
         )
 
 
-def _naming(incident: Incident) -> str:
+def _example(incident: Incident) -> Prose:
     point = incident.example.point
     request_id = f", request id {point.trace.request_id[:200]}" if point.trace.request_id else ""
-    return f"call {point.number}, in {file_name(point.trace.source)}{request_id}"
+    name = f"call {point.number}, in {file_name(point.trace.source)}{request_id}"
+    return Prose(f"From here on, one call stands for the leading cause: {name}.", aside=True)

@@ -21,7 +21,8 @@ def ticket(incident: Incident) -> str:
     call, alike = incident.example, incident.causes[0]
     upstream = call.story is not None and call.story.verdict == "upstream"
     d = incident.masked(call.points[0].d if upstream else call.d, "none")
-    seen = {step.layer: step.saw for step in d.chain.steps if step.state != "not_captured"}
+    steps = d.chain.steps[:1] if "no_response" in d.codes else d.chain.steps
+    seen = {step.layer: step.saw for step in steps if step.state != "not_captured"}
     usage, where = d.facts.usage, call.story and _HOP_VERDICTS.get(call.story.verdict)
     rows = fields(
         ("Problem", d.summary),
@@ -43,7 +44,8 @@ def ticket(incident: Incident) -> str:
     if call.code and (others := [other for other in alike[1:] if _ids(other)]):
         text += ["", "More calls with this fault:"]
         for other in others[:_MOST_CALLS]:
-            text.append("  ".join(filter(None, (other.d.trace.started and moment(other.d.trace.started), _ids(other)))))
+            started = other.d.trace.started
+            text.append(f"{moment(started)}  {_ids(other)}" if started else _ids(other))
         if len(others) > _MOST_CALLS:
             text.append(f"and {count(len(others) - _MOST_CALLS, 'other')}")
     return "\n".join(_MARKUP.sub(lambda sign: f"\\x{ord(sign[0]):x}", clip(line)) for line in text)
