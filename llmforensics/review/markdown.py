@@ -5,7 +5,7 @@ import re
 from llmforensics.review.blocks import MARK, Badge, Block, Document, Fields, Picture, Prose, Table, clip, lines, runs
 
 # Renderers find links, mentions and formulas even in escaped text, but never in a code span.
-_NEEDS_CODE = re.compile(r"[_@#$\\]|://|www\.|:[a-z]", re.IGNORECASE)
+_NEEDS_CODE = re.compile(r"[_@#$\\]|://|www|:[a-z]", re.IGNORECASE)
 _WORD = re.compile(r"(?P<word>(?:[\w.:/@#$?=%+-]|\\[\w(])+)|[^\w ]")
 _ESCAPES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"} | {c: f"&#{ord(c)};" for c in "`|\\{}"}
 _ESCAPES |= {c: f"\\{c}" for c in "*[]~"}
