@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from llmforensics.checks.catalogue import CAPTURE_COMMAND, CODES, Layer
 from llmforensics.checks.chain import Step
 from llmforensics.diagnosis import Diagnosis
+from llmforensics.privacy.labels import printable
 from llmforensics.views.terminal import OVERVIEW_ROWS, TABLE_COLUMNS, overview_footer, table_row
 from llmforensics.views.wording import STATE_WORDS, about, advice, quotes, verdict_words
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _COLOURS = {"failed": "#D55E00", "warned": "#E69F00", "passed": "#009E73"}
 _COLOURS |= {"warning": _COLOURS["warned"], "ok": _COLOURS["passed"]}
 _SIGNS = {"failed": "✕", "warned": "!", "passed": "✓", "not_captured": "?", "not_judged": "–"}
+_SIGNS |= {"warning": _SIGNS["warned"], "ok": _SIGNS["passed"], "unknown": _SIGNS["not_captured"]}
 _CELL = "text-align:left;vertical-align:top;padding:4px 14px 4px 8px"
 
 
@@ -34,11 +36,22 @@ class Html:
 
 
 def diagnosis_html(d: Diagnosis) -> str:
-    headline = f'<div style="font-size:1.15em"><b>{_text(verdict_words(d))}.</b> {_text(d.summary)}</div>'
-    banner = _box(d.verdict, f'{headline}<div style="opacity:.75;margin-top:4px">{_text(about(d))}</div>')
     chain = _table([f"<code>{step.layer}</code>", _state(step), _text(step.saw)] for step in d.chain.steps)
     notes = _table([f"<b>{_text(name)}</b>", _text(text)] for name, text in advice(d, quotes(d)))
-    return _inert(banner + notes + chain)
+    return _inert(_banner(d, about(d)) + notes + chain)
+
+
+def verdict_html(d: Diagnosis, number: int | None) -> str:
+    """The cause and what to do, without the evidence."""
+    notes = (note for note in advice(d, ()) if note[0] not in ("Evidence", "Also", "Symptoms"))
+    lines = "".join(f"<b>{name}</b><div>{_text(text)}</div>" for name, text in notes)
+    grid = f'<div style="display:grid;grid-template-columns:max-content 1fr;gap:1px 12px;margin-top:6px">{lines}</div>'
+    return _inert(_banner(d, about(d, number), grid))
+
+
+def _banner(d: Diagnosis, subject: str, more: str = "") -> str:
+    headline = f'<div style="font-size:1.15em"><b>{_text(verdict_words(d))}.</b> {_text(d.summary)}</div>'
+    return _box(d.verdict, f'{headline}<div style="opacity:.75;margin-top:4px">{_text(subject)}</div>{more}')
 
 
 def layer_html(d: Diagnosis, layer: Layer) -> Html:
@@ -70,8 +83,9 @@ def calls_html(calls: "Calls") -> str:
 def _text(text: str) -> str:
     command = escape(CAPTURE_COMMAND)
     block = f'<code style="display:block;white-space:pre-wrap;margin-top:4px">{command}</code>'
+    lines = "<br>".join(escape(printable(line)) for line in text.split("\n"))
     # JupyterLab typesets what stands between dollar signs, unless an element separates them.
-    return escape(text).replace(command, block).replace("\n", "<br>").replace("$", "<span>$</span>")
+    return lines.replace(command, block).replace("$", "<span>$</span>")
 
 
 def _inert(markup: str) -> str:

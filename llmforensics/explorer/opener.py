@@ -1,0 +1,58 @@
+"""Three ways in: a path, an upload and a paste. Each input is emptied as soon as it is read."""
+
+from collections.abc import Callable, Iterable
+from itertools import count as count_from
+
+import ipywidgets as widgets
+
+from llmforensics.calls import Calls
+from llmforensics.checks.finding import count
+from llmforensics.explorer.parts import button, complaint, note, row, watch
+from llmforensics.formats.common import to_bytes
+from llmforensics.loading import read_sources
+
+_MOST_PROBLEMS = 5
+
+
+class Opener:
+    def __init__(self, on_open: Callable[[Calls], None], on_clear: Callable[[], None]) -> None:
+        self._on_open, self._pastes = on_open, count_from(1)
+        self.path = widgets.Text(placeholder="File, folder or glob, then Enter", continuous_update=False)
+        self.paste = widgets.Textarea(placeholder="Paste a stream, curl output or SDK error", rows=1)
+        self.upload = widgets.FileUpload(multiple=True, tooltip="Up to 10 MB at once; open larger files by path")
+        self.clear = button("Close all", on_clear)
+        self.message = widgets.HTML()
+        watch(self._read_path, self.path)
+        watch(self._read_paste, self.paste)
+        watch(self._read_upload, self.upload)
+        self.widget = widgets.VBox([row(self.path, self.paste, self.upload, self.clear), self.message])
+
+    def open(self, parts: Iterable[Calls]) -> None:
+        self.message.value = note("Reading…")
+        calls = Calls.join(parts)
+        self._on_open(calls)
+        problems = [str(problem) for problem in calls.problems[:_MOST_PROBLEMS]]
+        if (more := len(calls.problems) - _MOST_PROBLEMS) > 0:
+            problems.append(f"And {more:,} more.")
+        if calls.left_out and not calls:
+            problems.append("There is no LLM call in this capture.")
+        left_out = f"Left out {count(calls.left_out, 'other exchange')}, such as page loads or embeddings."
+        self.message.value = complaint("\n".join(problems)) * bool(problems) + note(left_out) * bool(calls.left_out)
+
+    def _read_path(self) -> None:
+        if path := self.path.value:
+            self.path.value = ""
+            if path := path.strip().strip('"'):  # "Copy as path" adds quotes on Windows
+                self.open(read_sources([path], keep_all=False))
+
+    def _read_paste(self) -> None:
+        if text := self.paste.value:
+            self.paste.value = ""
+            self.open(read_sources([to_bytes(text)], keep_all=False, name=f"paste {next(self._pastes)}"))
+
+    def _read_upload(self) -> None:
+        if files := self.upload.value:
+            self.upload.value = ()
+            self.open(
+                part for file in files for part in read_sources([bytes(file.content)], keep_all=False, name=file.name)
+            )
