@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from html import escape
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from llmforensics.checks.finding import seconds
 from llmforensics.diagnosis import Diagnosis
@@ -37,7 +37,7 @@ def hexdump(d: Diagnosis, body: bytes, first: int, fault: range | None) -> str:
         events[first] = open_event
     breaks = sorted({first, *events, last})
     lines = []
-    for start, end in zip(breaks, breaks[1:], strict=False):
+    for start, end in pairwise(breaks):
         if start in events:
             lines.append(_heading(_about_event(d, events[start], start)))
         for at in range(start, end, ROW):
