@@ -77,7 +77,7 @@ class Explorer:
         self.bytes, self.budgets = BytePane(), Budgets(budgets, self._judge_again)
         self.saver = Saver(self.picker)
         self.verdict = widgets.HTML().add_class("lf-verdict")
-        self.reveal = widgets.Checkbox(show_text, description="Show text", indent=False)
+        self.reveal = widgets.Checkbox(show_text, description="Show text", indent=False).add_class("lf-reveal")
         symptoms = [(f"The user saw: {name.replace('_', ' ')}", name) for name in SYMPTOMS]
         self.symptom = widgets.Dropdown(options=[("What did the user see?", None), *symptoms], index=0)
         self.other = widgets.Text(placeholder="Compare with call #", continuous_update=False).add_class("lf-short")
@@ -88,8 +88,7 @@ class Explorer:
         watch(self._redraw, self.reveal)
         watch(lambda: self._open_tab("Clients"), self.symptom)
         watch(lambda: self._open_tab("Hops"), self.other)
-        footer = row(self.reveal, *self.saver.controls)
-        self._detail = widgets.VBox([self.verdict, self.strip.widget, self.tabs, footer, self.saver.message])
+        self._detail = widgets.VBox([self.verdict, self.strip.widget, self.reveal, self.tabs, self.saver.widget])
         css = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
         style = widgets.HTML(f"<style>{css}</style>", layout={"display": "none"})
         self.widget = widgets.VBox([style, self.opener.widget, self.picker.widget, self._detail])
@@ -102,7 +101,7 @@ class Explorer:
     def _pages(self) -> list[Any]:
         pages = self.outputs | {
             "Bytes": self.bytes.widget,
-            "Clients": widgets.VBox([row(self.symptom), self.outputs["Clients"]]),
+            "Clients": widgets.VBox([row(self.symptom), self.outputs["Clients"].add_class("lf-clients")]),
             "Hops": widgets.VBox([row(self.other), self.outputs["Hops"]]),
             "Budgets": self.budgets.widget,
         }
@@ -132,11 +131,12 @@ class Explorer:
         for output in (self.verdict, *self.outputs.values()):
             output.value = ""
         set_visible(self._detail, d)
+        set_visible(self.opener.clear, listing.traces)
         if d is None:
             return
         if not keep_place:
             self._layer, self._finding = d.cause.layer if d.cause else "finish", d.cause
-        self.verdict.value = verdict_html(d, number)
+        self.verdict.value = verdict_html(d, number).replace("`llmforensics clients`", "the Clients tab")
         self.strip.show(d, self._layer)
         self._draw()
 

@@ -11,18 +11,17 @@ from llmforensics.formats.common import to_text
 from llmforensics.views.html import _text
 
 ROW = 24
-WINDOW = 18 * ROW
+WINDOW = 20 * ROW
 _LONGEST_CHARACTER = 4
 _STAND_INS = {"\n": "↵", "\r": "←", "\t": "→"}
 
 
 def window_start(d: Diagnosis, size: int, offset: int) -> int:
-    """Where to begin so that `offset` is in sight: at its event, unless that began long before."""
+    """Where to begin so that `offset` is in sight with what led up to it: at the start of an event, if one is near."""
     starts = d.facts.events.starts
-    event = bisect_right(starts, offset) - 1
-    if event >= 0 and offset - starts[event] < WINDOW * 2 // 3:
-        return starts[event]
-    return max(min(offset - WINDOW // 3, size - WINDOW), 0)
+    earliest = max(min(offset - WINDOW // 2, size - WINDOW), 0)
+    event = bisect_left(starts, earliest)
+    return starts[event] if earliest and event < len(starts) and starts[event] <= offset else earliest
 
 
 def hexdump(d: Diagnosis, body: bytes, first: int, fault: range | None) -> str:
@@ -96,7 +95,7 @@ def _about_event(d: Diagnosis, event: int, shown_from: int) -> str:
         events.names.get(event),
         events.kind(event).replace("_", "-"),
         f"bytes {events.starts[event]:,}–{events.ends[event]:,}",
-        times and f"complete at {seconds(times[event])}",
+        times and f"arrived by {seconds(times[event])}",
     )
     return " · ".join(part for part in parts if isinstance(part, str))
 

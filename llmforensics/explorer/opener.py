@@ -1,4 +1,4 @@
-"""Three ways in: a path, an upload and a paste. Each input is emptied as soon as it is read."""
+"""Three ways in: a path, an upload and a paste. What was pasted or uploaded leaves its widget at once."""
 
 from collections.abc import Callable, Iterable
 from itertools import count as count_from
@@ -27,7 +27,7 @@ class Opener:
         watch(self._read_upload, self.upload)
         self.widget = widgets.VBox([row(self.path, self.paste, self.upload, self.clear), self.message])
 
-    def open(self, parts: Iterable[Calls]) -> None:
+    def open(self, parts: Iterable[Calls]) -> Calls:
         self.message.value = note("Reading…")
         calls = Calls.join(parts)
         self._on_open(calls)
@@ -38,12 +38,14 @@ class Opener:
             problems.append("There is no LLM call in this capture.")
         left_out = f"Left out {count(calls.left_out, 'other exchange')}, such as page loads or embeddings."
         self.message.value = complaint("\n".join(problems)) * bool(problems) + note(left_out) * bool(calls.left_out)
+        return calls
 
     def _read_path(self) -> None:
-        if path := self.path.value:
-            self.path.value = ""
-            if path := path.strip().strip('"'):  # "Copy as path" adds quotes on Windows
-                self.open(read_sources([path], keep_all=False))
+        if path := self.path.value.strip().strip('"'):  # "Copy as path" adds quotes on Windows
+            problems = self.open(read_sources([path], keep_all=False)).problems
+            # A mistyped path stays to be mended. Anything else may have been pasted text.
+            if not any(str(problem).startswith(f"{path}: no ") for problem in problems):
+                self.path.value = ""
 
     def _read_paste(self) -> None:
         if text := self.paste.value:

@@ -7,7 +7,7 @@ from pathlib import Path
 import ipywidgets as widgets
 
 from llmforensics.consumers.regression import fixture
-from llmforensics.explorer.parts import button, complaint
+from llmforensics.explorer.parts import button, complaint, row
 from llmforensics.explorer.picker import Picker
 from llmforensics.views.html import _box, _text
 
@@ -17,8 +17,8 @@ class Saver:
         self._picker = picker
         self.folder = widgets.Text("saved", description="Save in").add_class("lf-folder")
         self.fixture = button("Save fixture", partial(self._save, self._write_fixture), tooltip="Masked, with a test")
-        self.controls = (self.folder, self.fixture)
         self.message = widgets.HTML()
+        self.widget = widgets.VBox([row(self.folder, self.fixture), self.message])
 
     def _save(self, write: Callable[[int, Path], str]) -> None:
         if self._picker.chosen is None:

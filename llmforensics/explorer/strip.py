@@ -43,7 +43,7 @@ class Strip:
             self.findings.append(button("", partial(self._choose, len(self.findings))))
         for widget, finding in zip(self.findings, self._findings, strict=False):
             role = "Cause" if finding is d.cause else "Symptom" if finding.folded_under else "Also"
-            where = f" ({finding.where})" if finding.where else ""
+            where = f" ({finding.where.partition(', ')[0]})" if finding.where else ""
             widget.description = printable(f"{role}: {finding.code}{where} ›")
             widget.tooltip = printable(finding.sentence)
         self._finding_row.children = self.findings[: len(self._findings)]
