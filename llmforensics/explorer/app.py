@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
+from io import BufferedReader
+from os import PathLike
 from typing import Any
 
 import ipywidgets as widgets
@@ -55,7 +57,7 @@ def _read(captures: Iterable[Any]) -> Iterator[Calls]:
             yield Calls([capture if isinstance(capture, Trace) else capture.trace])
         elif isinstance(capture, Calls):
             yield capture
-        elif isinstance(capture, Source) or hasattr(capture, "columns"):
+        elif isinstance(capture, str | bytes | PathLike | BufferedReader) or hasattr(capture, "columns"):
             yield from read_sources([capture], keep_all=False)
         elif isinstance(capture, Iterable):
             yield from _read(capture)

@@ -23,7 +23,7 @@ def arrival(call: Diagnosis | Trace, *, ax: Axes | None = None) -> Axes:
     ax = style.prepare(ax, f"Chunk arrival: {size} ({d.cause.code if d.cause else 'ok'})", 3.8)
     end, received = max(timeline.phases["total"] or 0, timeline.chunk_times[-1]), timeline.chunk_ends[-1]
     times, totals = [0, *timeline.chunk_times, end], [0, *timeline.chunk_ends, received]
-    ax.plot(times, totals, drawstyle="steps-post", color=style.INK, linewidth=1, label="bytes received")
+    ax.plot(times, totals, drawstyle="steps-post", color=style.ink(ax), linewidth=1, label="bytes received")
     _mark_events(ax, d)
     for phase, dashes in _PHASE_LINES.items():
         if (time := timeline.phases[phase]) is not None:
@@ -31,7 +31,7 @@ def arrival(call: Diagnosis | Trace, *, ax: Axes | None = None) -> Axes:
             ax.axvline(time, color=style.GREY, linestyle=dashes, linewidth=1, label=label, zorder=0)
     _shade_stall(ax, d, end)
     words, faulty = _ending(d)
-    colour = style.FAULT if faulty else style.INK
+    colour = style.FAULT if faulty else style.ink(ax)
     ax.annotate(
         f"{words}, {seconds(end)}",
         (end, received),

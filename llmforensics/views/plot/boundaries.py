@@ -35,7 +35,11 @@ def boundaries(call: Diagnosis | Trace, *, around: int | None = None, ax: Axes |
         if len(members := events[kinds == kind]):
             starts, sizes = members["start"].to_numpy(float), (members["end"] - members["start"]).to_numpy(float)
             ax.broken_barh(
-                list(zip(starts, sizes, strict=True)), _EVENT_LANE, facecolor=look.colour, edgecolor="white", alpha=0.45
+                list(zip(starts, sizes, strict=True)),
+                _EVENT_LANE,
+                facecolor=look.colour,
+                edgecolor=ax.get_facecolor(),
+                alpha=0.45,
             )
             middle = np.full(len(members), _EVENT_LANE[1] / 2)
             ax.plot(starts + sizes / 2, middle, look.marker, markersize=look.size, color=look.colour, label=look.label)
@@ -82,10 +86,10 @@ def _draw_chunks(ax: Axes, d: Diagnosis, left: int, right: int) -> None:
     chunks = d.chunks.assign(end=d.chunks["offset"] + d.chunks["size"])
     chunks = chunks[(chunks["end"] > left) & (chunks["offset"] < right)]
     spans = list(zip(chunks["offset"].to_numpy(float), chunks["size"].to_numpy(float), strict=True))
-    outline = "white" if len(spans) <= _MOST_OUTLINED else "none"
+    outline = ax.get_facecolor() if len(spans) <= _MOST_OUTLINED else "none"
     ax.broken_barh(spans, _CHUNK_LANE, facecolors=("#9a9a9a", "#cfcfcf"), edgecolor=outline)
     splits = (
-        ("splits_event", "splits an event", "v", style.INK, 0.9),
+        ("splits_event", "splits an event", "v", style.ink(ax), 0.9),
         ("splits_character", "splits a character", "x", style.FAULT, 1.95),
     )
     for column, label, marker, colour, height in splits:

@@ -12,7 +12,7 @@ from llmforensics.privacy.labels import printable
 from llmforensics.views.plot import style
 
 # Lines that coincide must both show, so the upstream one is wide and pale.
-_LINES = (("#56B4E9", "-", 4.0), (style.INK, "-", 1.2), ("#CC79A7", "--", 1.8), ("#009E73", "-.", 1.8))
+_LINES = (("#56B4E9", "-", 4.0), (None, "-", 1.2), ("#CC79A7", "--", 1.8), ("#009E73", "-.", 1.8))
 _LONGEST_NAME = 36
 
 
@@ -30,8 +30,8 @@ def hops(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
             f"{story.hop}, {story.fault.code}" if story.fault else "no hop named"
         )
     ax = style.prepare(ax, printable(title[:90]), 3.8)
-    for point, look in zip(points, cycle(_LINES)):
-        _draw(ax, point, *look)
+    for point, (colour, dashes, width) in zip(points, cycle(_LINES)):
+        _draw(ax, point, colour or style.ink(ax), dashes, width)
     ax.set(xlabel="seconds since the request left each point", ylabel="events received")
     top = max(ax.get_ylim()[1], 1.05)  # also when no event arrived
     ax.set_ylim(-0.05 * top, top)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 
 from llmforensics.diagnosis import Diagnosis, diagnose
 from llmforensics.trace import Trace
@@ -32,6 +33,11 @@ KINDS = {
 PLAIN_KINDS = {"usage": "other", "done": "other"}
 
 
+def ink(ax: Axes) -> str:
+    """The colour of lines and words, which is light under a style such as dark_background."""
+    return INK if sum(to_rgb(ax.get_facecolor())) > 1.5 else "#e8e8e8"
+
+
 def as_diagnosis(call: Diagnosis | Trace) -> Diagnosis:
     return call if isinstance(call, Diagnosis) else diagnose(call)
 
@@ -50,7 +56,7 @@ def add_legend(ax: Axes) -> None:
 def explain_absence(ax: Axes | None, title: str, message: str) -> Axes:
     ax = prepare(ax, title, 1.1)
     ax.set_axis_off()
-    ax.text(0, 0.85, message, transform=ax.transAxes, va="top", fontsize=10, color=INK, linespacing=1.5)
+    ax.text(0, 0.85, message, transform=ax.transAxes, va="top", fontsize=10, color=ink(ax), linespacing=1.5)
     return ax
 
 
