@@ -77,11 +77,11 @@ class Explorer:
         self.picker = Picker(Listing(budgets), self._show_call)
         self.strip = Strip(self._choose_layer, self._choose_finding)
         self.bytes, self.budgets = BytePane(), Budgets(budgets, self._judge_again)
-        self.saver = Saver(self.picker)
         self.verdict = widgets.HTML().add_class("lf-verdict")
         self.reveal = widgets.Checkbox(show_text, description="Show text", indent=False).add_class("lf-reveal")
         symptoms = [(f"The user saw: {name.replace('_', ' ')}", name) for name in SYMPTOMS]
         self.symptom = widgets.Dropdown(options=[("What did the user see?", None), *symptoms], index=0)
+        self.saver = Saver(self.picker, self.symptom)
         self.other = widgets.Text(placeholder="Compare with call #", continuous_update=False).add_class("lf-short")
         self.outputs = {name: widgets.HTML() for name in ("Evidence", "Plots", "Clients", "Hops")}
         self.outputs["Bytes"] = self.bytes.output

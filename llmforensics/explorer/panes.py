@@ -1,23 +1,29 @@
 """What the Plots, Clients and Hops tabs show."""
 
+from collections.abc import Callable
+
 from llmforensics.consumers.table import clients
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.explorer.listing import Listing
 from llmforensics.explorer.parts import note
-from llmforensics.explorer.pictures import picture
 from llmforensics.hops.comparison import Comparison, compare_points
 from llmforensics.hops.point import Point
 from llmforensics.hops.story import Story
 from llmforensics.privacy.hashing import Hasher
+from llmforensics.review.pictures import picture
 from llmforensics.views import plot
 from llmforensics.views.clients import clients_html
 from llmforensics.views.comparison import comparison_html
+from llmforensics.views.plot.style import why_no_times
 
 
 def plots_html(d: Diagnosis) -> str:
-    # Without chunk times, the second plot would only repeat why the first is empty.
-    timed = (plot.arrival, plot.gaps) if d.timeline.chunk_times else (plot.arrival,)
-    return "".join(picture(each, d) for each in (*timed, plot.boundaries))
+    markup = _image(plot.arrival, d, "When the bytes arrived") if d.timeline.chunk_times else note(why_no_times(d))
+    if d.timeline.gaps or d.timeline.final_silence:
+        markup += _image(plot.gaps, d, "The gap before each event", 3.0)
+    if len(d.events):
+        markup += _image(plot.boundaries, d, "Chunk boundaries against event boundaries", 2.6)
+    return markup
 
 
 def clients_tab_html(d: Diagnosis, symptom: str | None) -> str:
@@ -32,10 +38,20 @@ def hops_html(listing: Listing, number: int, other: str) -> str:
         points = [Point(each, listing.diagnosis(each), Hasher(), each) for each in (number, int(other))]
         comparison = compare_points(points, points)
     elif (group := listing.groups.get(number)) and group.match:
-        comparison = Comparison([Story(group.points, group.match)], [])
+        points = group.points
+        comparison = Comparison([Story(points, group.match)], [])
     else:
         return note(
             "This call was captured at one point only. Open a capture from the other side of a proxy to see which "
             "hop changed it, or give another call's number to see how the two differ."
         )
-    return comparison_html(comparison) + picture(plot.hops, comparison)
+    timed = any(point.d.timeline.chunk_times for point in points)
+    return comparison_html(comparison) + (
+        _image(plot.hops, comparison, "Events over time at each point") if timed else ""
+    )
+
+
+def _image(draw: Callable[..., object], subject: object, caption: str, height: float = 3.6) -> str:
+    """The style sheet turns it dark under a dark theme."""
+    _, source = picture(draw, subject, caption, height=height)
+    return f'<img class="lf-plot" alt="{caption}" src="{source}">'
