@@ -53,5 +53,5 @@ def hops_html(listing: Listing, number: int, other: str) -> str:
 
 def _image(draw: Callable[..., object], subject: object, caption: str, height: float = 3.6) -> str:
     """The style sheet turns it dark under a dark theme."""
-    _, source = picture(draw, subject, caption, height=height)
+    source = picture(draw, subject, caption, height=height).url
     return f'<img class="lf-plot" alt="{caption}" src="{source}">'

@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import pytest
+from matplotlib.colors import to_rgb
 
 import llmforensics as lf
 from llmforensics.scenarios.catalogue import SCENARIOS
@@ -79,3 +80,8 @@ def test_text_from_a_capture_stays_text():
         d._repr_html_() + calls._repr_html_() + "".join(d.explain(step.layer)._repr_html_() for step in d.chain.steps)
     )
     assert "<script" not in markup and "&lt;script" in markup
+
+
+def test_lines_are_light_on_a_dark_background():
+    with plt.style.context("dark_background"):
+        assert min(to_rgb(drawn(lf.plot.arrival(lf.scenario()))["bytes received"].get_color())) > 0.8
