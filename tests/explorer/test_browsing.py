@@ -83,13 +83,13 @@ def test_every_scenario_has_evidence_and_each_finding_leads_to_it():
     for number in range(len(SCENARIOS)):
         explorer.picker.reload(number)
         d = explorer.diagnosis
+        assert d.cause is None or d.cause.sentence in words(tab(explorer, "Evidence"))
         for step in d.chain.steps if number % 4 == 0 else ():
             explorer.strip.layers[step.layer].click()
             assert step.saw in words(tab(explorer, "Evidence"))
         if d.cause and d.cause.start is not None and d.content.body:
             explorer.strip.findings[0].click()
             assert "lf-fault" in explorer.bytes.output.value.partition("lf-legend")[0], d.cause.code
-        assert d.cause is None or d.cause.sentence in words(tab(explorer, "Evidence"))
 
 
 def test_the_plots_clients_and_hops_tabs():

@@ -26,7 +26,7 @@ def capture_with(text, label):
             body,
             url=f"https://a.example/{label}/chat/completions?key={text}",
             headers=headers | {"Set-Cookie": text},
-            request_headers={"Authorization": f"Bearer key-{text}", "User-Agent": label},
+            request_headers={"Authorization": "Bearer CANARY-KEY-0123456789", "User-Agent": label},
             request={"model": label, "stream": True, "messages": [{"role": "user", "content": text}]},
         )
     )
@@ -61,7 +61,8 @@ def test_hostile_text_in_every_field_is_inert():
         for _ in visit_everything(explorer):
             markup = "".join(widget.value for widget in _instances.values() if isinstance(widget, HTML))
             assert not re.search(r"<script|<img src|(?<!<span>)\$\\frac\$", markup)
-            assert not re.search(r"(?<!\\)\\u(001b|202e)", saved(explorer))
+            states = repr([widget.get_state() for widget in _instances.values()])
+            assert not re.search(r"(?<!\\)\\(x1b|u202e)", states)  # as repr spells the characters themselves
             seen += words(markup)
     assert "<script>window.hit=1</script>" in seen and "\\x1b[31m\\u202e" in seen
 
