@@ -10,6 +10,8 @@ from llmforensics.checks.catalogue import CODES
 from llmforensics.checks.chain import Verdict
 from llmforensics.consumers.symptoms import rank
 from llmforensics.diagnosis import Diagnosis, diagnose
+from llmforensics.fleet.exchanges import NoCallsError
+from llmforensics.fleet.summarising import Summary, summary
 from llmforensics.formats.common import CaptureError
 from llmforensics.hops.matching import group_calls
 from llmforensics.hops.point import Point
@@ -21,6 +23,7 @@ from llmforensics.privacy.reduce import reduce_trace
 from llmforensics.trace import ContentLevel, Trace
 
 VERDICTS: tuple[Verdict, ...] = ("failed", "warning", "unknown", "ok")
+_FEWEST_FOR_RATES = 10
 
 
 class Call(Struct):
@@ -92,10 +95,13 @@ class Incident:
         groups = group_calls(list(originals))
         stories = (Story(group.points, group.match) if group.match else None for group in groups)
         self.calls = [Call(s.points[-1] if s else g.points[0], s) for g, s in zip(groups, stories, strict=True)]
-        causes: dict[tuple[Verdict, str | None], list[Call]] = {}
+        self.summary = self._summarise(originals)
+        leads = [*self.summary.suspects, self.summary.incident] if self.summary else []
+        self._lead = next((lead["example"] for lead in leads if lead and lead["example"]), None)
+        causes: dict[tuple[Verdict, str | None, str | None], list[Call]] = {}
         for call in self.calls:
-            causes.setdefault((call.verdict, call.code), []).append(call)
-        self.causes = sorted((sorted(calls, key=_thinness) for calls in causes.values()), key=self._importance)
+            causes.setdefault((call.verdict, call.code, call.owner), []).append(call)
+        self.causes = sorted((sorted(calls, key=self._merit) for calls in causes.values()), key=self._importance)
         self.example = self.causes[0][0]
         # The example alone gets its bytes back, as filler by default, to be quoted and given to clients.
         whole = diagnose(drop_credentials(originals[self.example.point]), budgets=self.example.d.budgets)
@@ -106,15 +112,29 @@ class Incident:
         trace = hide_addresses(drop_credentials(reduce_trace(d, level, self._hasher)), self._hasher)
         return diagnose(trace, budgets=d.budgets)
 
-    def _importance(self, calls: list[Call]) -> tuple[bool, int, int]:
-        """What fits the reported symptom, then the gravest, then the most frequent."""
+    def _summarise(self, originals: dict[Point, Trace]) -> Summary | None:
+        """From the originals, since a summary looks for the model's fingerprint in the body."""
+        if len(self.calls) < _FEWEST_FOR_RATES:
+            return None
+        traces = (hide_addresses(drop_credentials(originals[call.point]), self._hasher) for call in self.calls)
+        try:
+            return summary(diagnose(trace, budgets=self.calls[0].d.budgets) for trace in traces)
+        except NoCallsError:  # all of them are redirects that were followed
+            return None
+
+    def _is_lead(self, call: Call) -> bool:
+        """Whether the summary points to this call, which sets an incident apart from the usual failures."""
+        seen = (call.d.trace.started, call.code)
+        return self._lead is not None and seen == (self._lead["started"], self._lead["cause"])
+
+    def _merit(self, call: Call) -> tuple[bool, ...]:
+        """The best example of a cause is the summary's, else the one with the most evidence."""
+        return not self._is_lead(call), call.story is None, call.d.facts.body is None, not call.d.trace.chunk_times
+
+    def _importance(self, calls: list[Call]) -> tuple[int, ...]:
+        """What fits the reported symptom, then what the summary points to, then the gravest and most frequent."""
         fits = self.symptom is not None and any(each.direct for each in rank(calls[0].d, (), self.symptom, 0))
-        return not fits, VERDICTS.index(calls[0].verdict), -len(calls)
-
-
-def _thinness(call: Call) -> tuple[bool, ...]:
-    """The best example of a cause is the one with the most evidence."""
-    return call.story is None, call.d.facts.body is None, call.d.trace.chunk_times is None
+        return not fits, not self._is_lead(calls[0]), VERDICTS.index(calls[0].verdict), -len(calls)
 
 
 def file_name(source: str) -> str:

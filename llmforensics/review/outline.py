@@ -9,6 +9,7 @@ from llmforensics.checks.finding import State, count
 from llmforensics.consumers.symptoms import Explanation
 from llmforensics.review import evidence, impact, lessons
 from llmforensics.review.blocks import Badge, Block, Document, Fields, Prose, Section, Table, Verbatim, fields
+from llmforensics.review.extent import extent
 from llmforensics.review.incident import VERDICTS, Call, Incident, file_name
 from llmforensics.review.ticket import moment, ticket
 from llmforensics.tracefile.convert import toolkit_version
@@ -26,6 +27,7 @@ def outline(incident: Incident, notes: str | None, *, unreadable: bool) -> Docum
     paragraphs = re.split(r"\n\s*\n", (notes or "").strip())
     sections = {
         "Notes from the author": [Prose(paragraph) for paragraph in paragraphs if paragraph],
+        "When it began, and who was hit": extent(incident.summary) if incident.summary else (),
         "The calls, by cause": _causes(incident) if many else (),
         "What the user saw": [*([_example(incident)] if many else ()), *impact.what_the_user_saw(d, symptom)],
         "Direct cause and owner": [
@@ -68,7 +70,7 @@ def _tally(incident: Incident) -> str:
     verdicts = Counter(call.verdict for call in incident.calls)
     parts = ", ".join(f"{verdicts[name]:,} {_OUTCOMES[name]}" for name in VERDICTS if verdicts[name])
     leading = f" The cause in the title accounts for {len(incident.causes[0]):,}." if incident.example.code else ""
-    return f"Of {len(incident.calls):,} calls, {' and '.join(parts.rsplit(', ', 1))}.{leading}"
+    return f"Of {len(incident.calls):,} captured calls, {' and '.join(parts.rsplit(', ', 1))}.{leading}"
 
 
 def _facts(incident: Incident, action: str) -> Fields:
@@ -91,9 +93,8 @@ def _causes(incident: Incident) -> Iterator[Block]:
     for calls in incident.causes:
         first = calls[0]
         cause = f"{first.title} ({first.code})" if first.code else first.title
-        owner = Counter(call.owner for call in calls).most_common(1)[0][0]
         rows.append(
-            (f"{len(calls):,}", Badge(_STATES[first.verdict]), cause, owner or "", f"call {first.point.number}")
+            (f"{len(calls):,}", Badge(_STATES[first.verdict]), cause, first.owner or "", f"call {first.point.number}")
         )
     yield Table(("Calls", "Result", "Cause", "Owner", "Example"), rows)
     if joined := sum(call.story is not None for call in incident.calls):

@@ -1,8 +1,9 @@
-"""Plots as images inside the document."""
+"""Plots as images inside the document. pyplot is left out of it, so that nothing shows in a notebook."""
 
 import warnings
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from io import BytesIO
 
 from matplotlib import style
@@ -11,12 +12,22 @@ from matplotlib.figure import Figure
 from llmforensics.review.blocks import Picture
 
 
-def picture(plot: Callable[..., object], data: object, caption: str, *, height: float = 3.6) -> Picture:
-    """Drawn without pyplot, so that nothing shows in a notebook, and in one style whatever the user has set."""
-    png = BytesIO()
+@contextmanager
+def drawing() -> Iterator[None]:
+    """One style, whatever the user has set."""
     with style.context("default"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a label from a capture may be in any script
-        figure = Figure(figsize=(9, height), layout="constrained")
+        yield
+
+
+def picture(plot: Callable[..., object], data: object, caption: str) -> Picture:
+    with drawing():
+        figure = Figure(figsize=(9, 3.6), layout="constrained")
         plot(data, ax=figure.subplots())
-        figure.savefig(png, format="png", dpi=160, metadata={"Software": None})
+        return embedded(figure, caption)
+
+
+def embedded(figure: Figure, caption: str) -> Picture:
+    png = BytesIO()
+    figure.savefig(png, format="png", dpi=160, metadata={"Software": None})
     return Picture(caption, f"data:image/png;base64,{b64encode(png.getvalue()).decode()}")

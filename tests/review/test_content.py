@@ -1,4 +1,5 @@
 import re
+from datetime import datetime
 
 import matplotlib.pyplot as plt
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import llmforensics as lf
 from llmforensics.analysis.checklist import QUESTIONS
 from llmforensics.checks.catalogue import CAPTURE_COMMAND
+from llmforensics.fleet.traffic import CULPRITS, Day
 from llmforensics.scenarios.catalogue import SCENARIOS
 from llmforensics.trace import Ending
 from tests.hops.builders import EVENTS, down, paced, up
@@ -99,10 +101,25 @@ def test_many_calls_are_grouped_by_cause_and_the_ticket_lists_those_of_the_leadi
         ("1", "call 3"),
         ("3", "call 0"),
     ]
-    assert "Of 17 calls, 14 failed and 3 showed no fault" in report.markdown
+    assert "Of 17 captured calls, 14 failed and 3 showed no fault" in report.markdown
     assert re.findall(r"req-(\d+)", report.ticket) == [str(number) for number in range(4, 15)]
     assert "13 of 17 calls" in report.ticket and report.ticket.endswith("and 2 others")
     assert parsed(lf.report(calls, symptom="blank").html).h1.text == "The model finished without any output"
+
+
+@pytest.mark.parametrize(
+    ("planted", "cause"), [("gateway_cut", "The body was cut off"), ("model_swap", "Reasoning used up the token limit")]
+)
+def test_an_incident_of_many_calls_gets_the_summary_and_an_example_from_inside_it(planted, cause):
+    day = Day(planted, calls=1000)
+    calls = list(day)
+    report, title = lf.report(calls), "When it began, and who was hit"
+    assert all(line in said(report, title) for line in lf.summary(calls).headlines)
+    assert CULPRITS[planted][1] in said(report, title).partition("Top suspect")[2]
+    assert len(section(report, title).select("img")) >= 2 and "silent_failure" in said(report, title)
+    assert parsed(report.html).h1.text.startswith(cause)
+    when = datetime.fromisoformat(re.search(r"Time: +(.*) UTC", report.ticket)[1] + "Z")
+    assert day.began <= when <= day.ended
 
 
 def test_a_call_seen_at_two_points_counts_once_and_its_owner_is_the_hop():

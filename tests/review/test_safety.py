@@ -1,4 +1,5 @@
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -106,6 +107,17 @@ def test_a_default_report_holds_no_text_credential_internal_host_or_folder(calls
     for text in (report.html, report.markdown, report.ticket, report._repr_html_()):
         assert not re.search(r"secret|10\.9\.8\.7", re.sub(r"base64,[\w+/=]+", "", text), re.IGNORECASE)
     assert re.search(r"host-\w{8}\.invalid", report.html)
+
+
+def test_the_summarys_section_is_masked_and_inert_too():
+    trace, start = next(secret_calls()), datetime(2026, 3, 1, tzinfo=UTC)
+    bad = replace(trace, headers=(*trace.headers[:2], ("server", HOSTILE)))
+    good = replace(trace, body=chat_stream("SECRET"), url="https://secret-two.corp/v1/chat/completions")
+    report = lf.report(replace(bad if n % 2 else good, started=start + timedelta(minutes=5 * n)) for n in range(80))
+    for tree, allowed in ((parsed(report.html).article, PAGE_TAGS), (rendered(report.markdown), MARKDOWN_TAGS)):
+        assert {tag.name for tag in tree.find_all()} <= allowed
+        assert "secret" not in words(tree).lower()
+    assert re.search(r"Top suspect.*<script>.*host-\w{8}\.invalid", said(report, "When it began, and who was hit"))
 
 
 def test_only_the_reports_own_switch_shows_text_and_the_ticket_stays_masked():
