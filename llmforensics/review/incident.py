@@ -1,7 +1,7 @@
 """The calls of a report: each counted once however many points saw it, grouped by cause, with one as the example."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ from llmforensics.privacy.hashing import Hasher
 from llmforensics.privacy.hosts import hide_addresses
 from llmforensics.privacy.reduce import reduce_trace
 from llmforensics.trace import ContentLevel, Trace
+from llmforensics.views.incident import suspect_words
 
 VERDICTS: tuple[Verdict, ...] = ("failed", "warning", "unknown", "ok")
 _FEWEST_FOR_RATES = 10
@@ -92,9 +93,7 @@ class Incident:
         if not originals:
             raise CaptureError("there is no LLM call to report on")
         self.sources = list(dict.fromkeys(trace.source for trace in originals.values()))
-        groups = group_calls(list(originals))
-        stories = (Story(group.points, group.match) if group.match else None for group in groups)
-        self.calls = [Call(s.points[-1] if s else g.points[0], s) for g, s in zip(groups, stories, strict=True)]
+        self.calls = list(_calls(list(originals)))
         self.summary = self._summarise(originals)
         leads = [*self.summary.suspects, self.summary.incident] if self.summary else []
         self._lead = next((lead["example"] for lead in leads if lead and lead["example"]), None)
@@ -107,6 +106,12 @@ class Incident:
         whole = diagnose(drop_credentials(originals[self.example.point]), budgets=self.example.d.budgets)
         self.evidence = whole if show_text else self.masked(whole, "masked")
         self.evidence.show_text, self.evidence.fixtures = show_text, fixtures
+
+    @property
+    def top_suspect(self) -> str | None:
+        """What sets the bad calls apart, if the example is one of them."""
+        suspects = self.summary.suspects if self.summary and self._is_lead(self.example) else []
+        return suspect_words(suspects[0]) if suspects else None
 
     def masked(self, d: Diagnosis, level: ContentLevel) -> Diagnosis:
         trace = hide_addresses(drop_credentials(reduce_trace(d, level, self._hasher)), self._hasher)
@@ -135,6 +140,22 @@ class Incident:
         """What fits the reported symptom, then what the summary points to, then the gravest and most frequent."""
         fits = self.symptom is not None and any(each.direct for each in rank(calls[0].d, (), self.symptom, 0))
         return not fits, not self._is_lead(calls[0]), VERDICTS.index(calls[0].verdict), -len(calls)
+
+
+def _calls(points: list[Point]) -> Iterator[Call]:
+    for group in group_calls(points):
+        story = Story(group.points, group.match) if group.match else None
+        if story and not _hides_a_failure(story):
+            yield Call(story.points[-1], story)
+        else:
+            yield from (Call(point, None) for point in group.points)
+
+
+def _hides_a_failure(story: Story) -> bool:
+    """Mocks give all calls one id, and gateways retry. A failure that the last point does not show counts by itself."""
+    *earlier, last = story.points
+    failed = (p for p in earlier if p.d.verdict == "failed" and not p.gave_up and p.d.codes[0] not in last.d.codes)
+    return any(last.d.verdict != "failed" or point.spot == last.spot for point in failed)
 
 
 def file_name(source: str) -> str:

@@ -126,6 +126,9 @@ def steps(incident: Incident, suspect: Explanation | None, regression: Checklist
     """The most urgent first, and each action once."""
     call, d, guard = incident.example, incident.evidence, _guard(incident, suspect)
     found = []
+    if incident.top_suspect:
+        words = f"Look at what is different about the calls with {incident.top_suspect}: they are hit the most."
+        found.append(Step("Find out", words, "to assign"))
     if call.code or not suspect:
         found.append(Step("Fix" if guard else "Find out", call.action, call.owner or "client"))
     if suspect:

@@ -78,10 +78,14 @@ def _facts(incident: Incident, action: str) -> Fields:
     times = sorted(each.d.trace.started for each in incident.calls if each.d.trace.started)
     names = list(dict.fromkeys(map(file_name, incident.sources)))
     more = f" and {count(len(names) - _MOST_FILES, 'other file')}" if len(names) > _MOST_FILES else ""
+    onset = (incident.summary and incident.summary.incident) or {}
+    storm = onset.get("trouble") == "retry_storm" and call.owner not in ("client", None)
     return fields(
-        ("Owner", call.owner),
+        ("Owner", f"client, for the storm of retries; {call.owner}, for the error" if storm else call.owner),
         ("Next", action),
-        ("When", " to ".join(dict.fromkeys(map(moment, times[:1] + times[-1:])))),
+        ("Began", onset.get("began") and moment(onset["began"])),
+        ("Ended", onset.get("ended") and moment(onset["ended"])),
+        ("When" if one else "Calls from", " to ".join(dict.fromkeys(map(moment, times[:1] + times[-1:])))),
         ("Model", one and (call.d.facts.request.model or call.d.facts.model)),
         ("Request id", one and call.d.trace.request_id),
         ("Read from", ", ".join(names[:_MOST_FILES]) + more),

@@ -118,6 +118,7 @@ def test_an_incident_of_many_calls_gets_the_summary_and_an_example_from_inside_i
     assert CULPRITS[planted][1] in said(report, title).partition("Top suspect")[2]
     assert len(section(report, title).select("img")) >= 2 and "silent_failure" in said(report, title)
     assert parsed(report.html).h1.text.startswith(cause)
+    assert CULPRITS[planted][1] in rows(report, "Actions")[1][2]
     when = datetime.fromisoformat(re.search(r"Time: +(.*) UTC", report.ticket)[1] + "Z")
     assert day.began <= when <= day.ended
 
@@ -128,6 +129,12 @@ def test_a_call_seen_at_two_points_counts_once_and_its_owner_is_the_hop():
     assert dict(rows(report, "Direct cause and owner")[:4])["Owner"].startswith("nginx")
     assert section(report, "Hops").img and "held events back" in said(report, "Hops")
     assert "may not be yours" in report.ticket
+
+
+def test_calls_that_only_share_an_id_hide_no_failure():
+    bodies = (chat_stream(), chat_stream("Hi", finish="length"), chat_stream("Hi"))
+    report = lf.report(call(body, source=f"{number}.txt") for number, body in enumerate(bodies))
+    assert "Of 3 captured calls, 2 failed" in report.markdown
 
 
 def test_a_hop_that_loses_an_event_is_reported_though_the_call_looks_sound():

@@ -112,7 +112,9 @@ def test_a_default_report_holds_no_text_credential_internal_host_or_folder(calls
 def test_the_summarys_section_is_masked_and_inert_too():
     trace, start = next(secret_calls()), datetime(2026, 3, 1, tzinfo=UTC)
     bad = replace(trace, headers=(*trace.headers[:2], ("server", HOSTILE)))
-    good = replace(trace, body=chat_stream("SECRET"), url="https://secret-two.corp/v1/chat/completions")
+    good = replace(
+        trace, body=chat_stream("SECRET").replace(b"c1", b"c2"), url="https://secret-two.corp/v1/chat/completions"
+    )
     report = lf.report(replace(bad if n % 2 else good, started=start + timedelta(minutes=5 * n)) for n in range(80))
     for tree, allowed in ((parsed(report.html).article, PAGE_TAGS), (rendered(report.markdown), MARKDOWN_TAGS)):
         assert {tag.name for tag in tree.find_all()} <= allowed
