@@ -64,7 +64,7 @@ class Call(Struct):
     @property
     def owner(self) -> str | None:
         if self.story and self.story.hop:
-            return self.story.hop
+            return str(self.story.hop)
         return self.d.cause.owner if self.d.cause else None
 
     @property

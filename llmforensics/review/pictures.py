@@ -20,9 +20,9 @@ def drawing() -> Iterator[None]:
         yield
 
 
-def picture(plot: Callable[..., object], data: object, caption: str) -> Picture:
+def picture(plot: Callable[..., object], data: object, caption: str, *, height: float = 3.6) -> Picture:
     with drawing():
-        figure = Figure(figsize=(9, 3.6), layout="constrained")
+        figure = Figure(figsize=(9, height), layout="constrained")
         plot(data, ax=figure.subplots())
         return embedded(figure, caption)
 
