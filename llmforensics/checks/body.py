@@ -6,7 +6,7 @@ from typing import Any
 from llmforensics.checks.finding import Case, Finding, Seen, count, found, seconds
 from llmforensics.trace import Ending
 from llmforensics.wire.body import BodyFacts, declared_codings
-from llmforensics.wire.compression import MAX_DECODED_BYTES
+from llmforensics.wire.limits import MAX_DECODED_BYTES
 
 _ENDINGS = {
     "reset": "the connection was reset",

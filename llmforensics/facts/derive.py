@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from llmforensics.facts.model import ChoiceFacts, EventFacts, Facts, Finish, RequestFacts, ToolFacts
-from llmforensics.facts.structured import arguments_state, check_schema, json_state
+from llmforensics.facts.structured import arguments_state, json_state
 from llmforensics.facts.text import text_facts, whole_text
 from llmforensics.privacy.allowed import keeps_event_name
 from llmforensics.privacy.labels import HIDDEN, label
@@ -19,6 +19,7 @@ from llmforensics.trace import Trace
 from llmforensics.wire.body import decode_body
 from llmforensics.wire.events import Events
 from llmforensics.wire.framing import split_events
+from llmforensics.wire.limits import TOO_MANY_PARTS, has_too_many_parts
 
 
 class Content(Struct):
@@ -41,7 +42,8 @@ def derive(trace: Trace) -> tuple[Facts, Content]:
     protocol = adapter_for_path(trace.address.path) if trace.llm_call else None
     request = protocol.read_request(document, url) if protocol else Request()
     body, body_facts = decode_body(trace)
-    events = split_events(body, request.framing)
+    too_large = has_too_many_parts(body)
+    events = Events("text") if too_large else split_events(body, request.framing)
     # Many web applications have an /api/chat of their own.
     if protocol is None or url.endswith("/api/chat"):
         by_shape = adapter_for_shape(events.payloads)
@@ -54,6 +56,8 @@ def derive(trace: Trace) -> tuple[Facts, Content]:
     answer = read_answer(body, events, protocol, streamed=streamed, failed=(trace.status or 0) >= 400)
     content = Content(body, events.payloads, answer, document, request.messages)
     asked = _request_facts(trace, request, captured=document is not None)
+    if too_large:
+        answer.flaw("capture_partial", f"its body was not read, as {TOO_MANY_PARTS}")
     if events.framing == "array" and not streamed and not answer.error:
         answer.flaw("unknown_shape", "the body is a JSON array, not an object", span=(0, len(body)))
     whole_document = events.framing == "json" and answer.marks.get(0) != "broken"
@@ -135,6 +139,8 @@ def _choice_facts(index: int, choice: Choice, request: Request, asked: RequestFa
         json_text = last if choice.last_message and json_state(last) == "valid" else text
         facts.json = json_state(json_text)
         if facts.json == "valid" and request.schema:
+            from llmforensics.facts.schema import check_schema  # jsonschema is slow to import
+
             facts.schema, facts.schema_rule, message = check_schema(json_text, request.schema)
             content.schema_message = content.schema_message or message
     tools = [

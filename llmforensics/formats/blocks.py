@@ -10,7 +10,7 @@ from io import BufferedReader
 from itertools import chain
 
 from llmforensics.formats.common import CaptureError
-from llmforensics.wire.compression import MAX_DECODED_BYTES
+from llmforensics.wire.limits import MAX_DECODED_BYTES
 
 BLOCK = 2**20
 MAX_HELD_BYTES = 256 * 2**20  # of one entry or line, or of a file in a format that is read whole

@@ -15,11 +15,13 @@ from llmforensics.privacy.labels import printable, top_keys
 from llmforensics.protocols.routing import is_llm_call
 from llmforensics.trace import Trace
 from llmforensics.wire.documents import scan_documents
+from llmforensics.wire.limits import TOO_MANY_PARTS, has_too_many_parts
 
 # Each has `recognises` and `read`. The first that recognises a file reads it; other text is a paste.
 BINARY_FORMATS = (pcap, flow)
 STREAMED_FORMATS = (har, native)  # these are known by their first block, and read block by block
 TEXT_FORMATS = (cassette, curl_trace)
+MAX_PASTE_BYTES = 64 * 2**20
 
 
 def read_file(file: BufferedReader, source: str) -> Iterator[Trace | CaptureError]:
@@ -75,6 +77,9 @@ def _read_text(text: bytes) -> Iterator[Trace | CaptureError]:
         if module.recognises(text):
             yield from module.read(text)
             return
+    if len(text) > MAX_PASTE_BYTES or has_too_many_parts(text):
+        cause = TOO_MANY_PARTS if has_too_many_parts(text) else f"it is over the limit of {MAX_PASTE_BYTES >> 20} MiB"
+        raise CaptureError(f"{cause} for a paste, a bare body or curl's output; cut out the call in question")
     from llmforensics.formats.paste.reader import read_paste  # compiling its patterns takes time
 
     yield from read_paste(text) or [_not_a_capture(text)]

@@ -4,8 +4,10 @@ It keeps the request, total times and some errors. Bodies are decoded, and often
 """
 
 import base64
+import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -24,7 +26,8 @@ from llmforensics.wire.sse import parse_sse
 _START = re.compile(rb'\s*\{\s*(?:"[^"]*"\s*:\s*"[^"]*"\s*,\s*)*"log"\s*:\s*\{')
 _CREATOR = re.compile(rb'"creator"\s*:\s*\{[^}]*?"name"\s*:\s*"([^"]*)"')
 _LONGEST_CALL = 86400  # seconds
-_WINDOWS_1252 = {ord(char): byte for byte in range(0x80, 0xA0) for char in bytes([byte]).decode("cp1252", "ignore")}
+# Browsers fill the five holes of Python's codec with control characters.
+_WINDOWS_1252 = codecs.charmap_build("".join(bytes([n]).decode("cp1252", "ignore") or chr(n) for n in range(256)))
 
 
 class _Header(Struct):
@@ -185,13 +188,19 @@ def _body(
     read_as_utf8 = "utf-8" in media_type or media_type.startswith("application/json")
     if content.encoding == "base64" or body.isascii() or read_as_utf8 or response.body_size == len(body):
         return body, ()
-    try:
-        original = content.text.translate(_WINDOWS_1252).encode("latin-1")
-    except UnicodeEncodeError:
+    if (original := _as_single_bytes(content.text)) is None:
         return body, ()
     if original.decode(errors="ignore").isascii() and response.body_size != len(original):
         return body, ()  # accented letters that were never UTF-8 sequences
     return original, ("The exporter read the UTF-8 body as Latin-1 or windows-1252; that was undone.",)
+
+
+def _as_single_bytes(text: str) -> bytes | None:
+    with suppress(UnicodeEncodeError):
+        return text.encode("latin-1")
+    with suppress(UnicodeEncodeError):
+        return codecs.charmap_encode(text, "strict", _WINDOWS_1252)[0]
+    return None
 
 
 def _phases(timings: _Timings, creator: str, *, answered: bool) -> Phases:

@@ -14,6 +14,7 @@ from llmforensics.wire.documents import DONE, JSON_ERRORS, Scan, scan_documents
 from llmforensics.wire.events import Events
 
 _KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "keep_alive", "heartbeat")
+_TOO_DEEP = "it is nested more deeply than a JSON parser follows"
 
 
 def read_answer(body: bytes, events: Events, protocol: type[Adapter] | None, *, streamed: bool, failed: bool) -> Answer:
@@ -159,6 +160,8 @@ class _Reader:
 
 
 def _json_damage(scan: Scan, start: int, end: int) -> str:
+    if scan.too_deep:
+        return _TOO_DEEP
     if scan.documents:
         return "more data follows a whole JSON document"
     if scan.cut:
@@ -167,6 +170,8 @@ def _json_damage(scan: Scan, start: int, end: int) -> str:
 
 
 def _data_damage(scan: Scan, payload: bytes) -> str:
+    if scan.too_deep:
+        return _TOO_DEEP
     if not payload.strip():
         return "its data is empty"
     if scan.cut:

@@ -9,7 +9,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-MAX_DECODED_BYTES = 256 * 2**20
+from llmforensics.wire.limits import MAX_DECODED_BYTES
+
 _UNREADABLE = re.compile(r"[\x00-\x08\x0e-\x1f\ufffd]")
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 

@@ -26,6 +26,7 @@ class Scan(Struct):
     documents: list[Any]
     error_at: int | None = None  # byte offset at which reading stopped
     cut: bool = False  # whether that is because the bytes ran out
+    too_deep: bool = False  # or because the parser follows only about a thousand levels
 
 
 def parse_json(data: bytes | str) -> Any:
@@ -57,6 +58,7 @@ def scan_documents(payload: bytes) -> Scan:
                 document, position = DECODER.raw_decode(text, position)
         except JSON_ERRORS as error:
             stopped = getattr(error, "pos", position)
+            scan.too_deep = isinstance(error, RecursionError)
             scan.cut = stopped >= len(text) or str(error).startswith("Unterminated string")
             scan.error_at = len(payload) if scan.cut else min(len(text[:stopped].encode()), len(payload))
             break

@@ -61,6 +61,8 @@ def _split_array(body: bytes, start: int) -> Events:
         if position == len(text) - 1 and text.endswith("]"):
             return events
         try:
+            if not text.startswith(("{", "["), position):  # no event, and a list of numbers has no end of them
+                raise ValueError
             end = DECODER.raw_decode(text, position)[1]
         except JSON_ERRORS as error:
             events.add(body[position:], position, len(body))
