@@ -88,8 +88,8 @@ class Explorer:
         self.tabs = widgets.Tab(self._pages(), titles=TABS)
         self.tabs.observe(lambda _: self._draw(), "selected_index")
         watch(self._redraw, self.reveal)
-        watch(lambda: self._open_tab("Clients"), self.symptom)
-        watch(lambda: self._open_tab("Hops"), self.other)
+        watch(lambda: self._refresh("Clients"), self.symptom)
+        watch(lambda: self._refresh("Hops"), self.other)
         self._detail = widgets.VBox([self.verdict, self.strip.widget, self.reveal, self.tabs, self.saver.widget])
         css = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
         style = widgets.HTML(f"<style>{css}</style>", layout={"display": "none"})
@@ -111,8 +111,8 @@ class Explorer:
 
     def _add(self, calls: Calls) -> None:
         listing = self.picker.listing
-        worst = listing.worst(listing.add(calls))
-        self.picker.reload(self.picker.chosen if worst is None else worst)
+        if calls or not listing.traces:
+            self.picker.reload(listing.worst(listing.add(calls)))
 
     def _close_all(self) -> None:
         self.picker.listing = Listing(self.picker.listing.budgets)
@@ -123,7 +123,8 @@ class Explorer:
         self.picker.reload(self.picker.chosen)
 
     def _show_call(self) -> None:
-        self.saver.message.value = ""
+        self.diagnosis = None
+        self.saver.message.value, self.symptom.value = "", None  # the symptom goes into this call's report
         self._redraw(keep_place=False)
 
     def _redraw(self, *, keep_place: bool = True) -> None:
@@ -156,6 +157,10 @@ class Explorer:
         if self.diagnosis:
             self.strip.show(self.diagnosis, self._layer)
         self.tabs.selected_index = TABS.index(name)
+        self._draw()
+
+    def _refresh(self, name: str) -> None:
+        self._drawn.discard(name)
         self._draw()
 
     def _draw(self) -> None:

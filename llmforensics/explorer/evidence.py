@@ -40,7 +40,8 @@ def _frames(d: Diagnosis, layer: Layer) -> Iterator[tuple[str, pd.DataFrame]]:
         yield _part("Chunks", chunks, len(chunks) if finding is None or finding.chunk is None else finding.chunk)
     elif layer == "events":
         cited = None if finding is None else finding.start
-        yield _part("Events", d.events, len(d.events) if cited is None else int((d.events["end"] <= cited).sum()))
+        events = d.events.drop(columns="data", errors="ignore")
+        yield _part("Events", events, len(events) if cited is None else int((events["end"] <= cited).sum()))
     elif layer in ("fields", "finish"):
         yield _part("Choices", d.choices.drop(columns="text", errors="ignore"), 0)
         yield _part("Tool calls", d.tool_calls, 0) if layer == "fields" else ("Tokens", d.usage)

@@ -76,7 +76,7 @@ class Listing:
 
     def _row(self, number: int, trace: Trace) -> Row:
         d = diagnose(trace, budgets=self.budgets)
-        cause, total, labels = d.cause and d.cause.code, d.timeline.phases["total"], trace.labels
+        cause, total, labels = d.cause.code if d.cause else None, d.timeline.phases["total"], trace.labels
         cells = (
             d.verdict,
             f"#{number}",

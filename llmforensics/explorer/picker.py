@@ -13,7 +13,7 @@ from llmforensics.views.html import _SIGNS
 from llmforensics.views.terminal import columns
 
 PAGE = 8
-_WIDEST_CELL = 32
+_WIDEST_CELL = 40
 
 
 class Picker:

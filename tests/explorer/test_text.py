@@ -24,8 +24,8 @@ def capture_with(text, label):
     return har(
         har_entry(
             body,
-            url=f"https://a.example/{label}/chat/completions?key={text}",
-            headers=headers | {"Set-Cookie": text},
+            url=f"https://a.example/{label}/chat/completions?key=CANARY-QUERY",
+            headers=headers | {"Set-Cookie": "CANARY-COOKIE"},
             request_headers={"Authorization": "Bearer CANARY-KEY-0123456789", "User-Agent": label},
             request={"model": label, "stream": True, "messages": [{"role": "user", "content": text}]},
         )
