@@ -63,7 +63,7 @@ def direct_cause(call: Call, d: Diagnosis) -> Iterator[Block]:
         ("Cause", call.sentence),
         ("Background", d.cause and CODES[d.cause.code].explanation),
         ("Where", call.story and call.story.summary != call.sentence and call.story.summary),
-        ("Owner", proven or (d.cause and sentence(f"{d.cause.owner}: {_OWNERS[d.cause.owner]}"))),
+        ("Owner", proven or (call.owner and sentence(f"{call.owner}: {_OWNERS[call.owner]}"))),
         ("Retry and cost", d.retry_advice and sentence(d.retry_advice)),
     )
 
@@ -80,7 +80,8 @@ def timeline(d: Diagnosis) -> Iterator[Block]:
             if "no_response" in d.codes or d.trace.chunk_times is not None
             else "The capture does not record when each part of the reply arrived, so there is no plot."
         )
-    moments = [(time, words) for phase, words in _MOMENTS.items() if (time := d.timeline.phases[phase]) is not None]
+    named = _MOMENTS if d.facts.streamed else _MOMENTS | {"first_event": "The reply arrived"}
+    moments = [(time, words) for phase, words in named.items() if (time := d.timeline.phases[phase]) is not None]
     if d.cause and d.cause.time is not None:
         moments.insert(max(len(moments) - 1, 0), (d.cause.time, CODES[d.cause.code].summary))
     yield Fields([(f"After {seconds(time)}", words) for time, words in sorted(moments, key=lambda pair: pair[0])])

@@ -42,6 +42,11 @@ class Call(Struct):
         return self.story.points if self.story else [self.point]
 
     @property
+    def origin(self) -> Diagnosis:
+        """The upstream point, if the fault is already there."""
+        return self.story.points[0].d if self.story and self.story.verdict == "upstream" else self.d
+
+    @property
     def verdict(self) -> Verdict:
         """A hop can drop or delay events and leave a call that looks sound."""
         return "warning" if self.d.verdict == "ok" and self.story and self.story.fault else self.d.verdict
@@ -65,7 +70,7 @@ class Call(Struct):
     def owner(self) -> str | None:
         if self.story and self.story.hop:
             return str(self.story.hop)
-        return self.d.cause.owner if self.d.cause else None
+        return self.origin.cause.owner if self.origin.cause else None
 
     @property
     def action(self) -> str:

@@ -19,8 +19,7 @@ _HOP_VERDICTS = {
 
 def ticket(incident: Incident) -> str:
     call, alike = incident.example, incident.causes[0]
-    upstream = call.story is not None and call.story.verdict == "upstream"
-    d = incident.masked(call.points[0].d if upstream else call.d, "none")
+    d = incident.masked(call.origin, "none")
     steps = d.chain.steps[:1] if "no_response" in d.codes else d.chain.steps
     seen = {step.layer: step.saw for step in steps if step.state != "not_captured"}
     usage, where = d.facts.usage, call.story and _HOP_VERDICTS.get(call.story.verdict)

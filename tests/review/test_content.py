@@ -151,6 +151,12 @@ def test_the_ticket_for_an_upstream_fault_gives_the_providers_address_and_id():
     assert "https://a.example.com/" in ticket and ticket.index("theirs") < ticket.index("ours")
 
 
+def test_a_fault_that_is_already_there_upstream_belongs_to_the_upstream():
+    broken = [*EVENTS[:5], sse({"error": {"type": "overloaded"}})]
+    report = lf.report([up(broken), down(broken[:5], ending=Ending("reset"), total=0.52)])
+    assert "Owner Provider" in said(report, "Direct cause and owner")
+
+
 def test_budgets_and_the_regression_set_are_taken_into_account(tmp_path):
     assert "longer than its budget" in repr(parsed(lf.report(lf.scenario(), budgets={"total": 0.01}).html).h1)
     trace = call(chat_stream("Hi", finish="length"))
