@@ -3,6 +3,7 @@
 import secrets
 import socket
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from jupyterlab.labapp import LabApp
@@ -32,7 +33,14 @@ def serve(folder: Path, notebook: Path, *, port: int, open_browser: bool) -> Non
         "LabApp.extension_manager": "readonly",
     }
     # In this process, so that the token is on no command line.
-    LabApp.launch_instance(argv=[f"--{name}={value}" for name, value in settings.items()])  # type: ignore[no-untyped-call]
+    argv = [f"--{name}={value}" for name, value in settings.items()]
+    LabApp.launch_instance(argv=argv, tornado_settings={"page_config_hook": _without_news})  # type: ignore[no-untyped-call]
+
+
+def _without_news(_handler: object, page: dict[str, Any]) -> dict[str, Any]:
+    """Even with no news to fetch, JupyterLab covers the notebook with a question about them."""
+    disabled = [*page.get("disabledExtensions", ()), "@jupyterlab/apputils-extension:announcements"]
+    return {**page, "disabledExtensions": disabled}
 
 
 def _free_port(wanted: int) -> int:

@@ -11,6 +11,8 @@ from llmforensics.training.evidence import EVIDENCE
 if TYPE_CHECKING:
     from llmforensics.training.session import Drill
 
+# Its fixed height keeps the menus from jumping. It is drawn anew for each layer, which scrolls it back to the top.
+_PANE = '<div style="height:300px;overflow:auto;border:1px solid #8886">{}</div>'
 _HINT = '<div style="opacity:.75;margin:8px">Open one layer at a time, from the outside in.</div>'
 
 
@@ -25,12 +27,9 @@ class Form:
         self.action = _menu("Next action", {name: action.summary for name, action in ACTIONS.items()})
         self.menus = (self.layer, self.cause, self.action)
         self.check, self.next = _button("Check my answer"), _button("Skip")
-        # A fixed height keeps the menus below from jumping.
-        frame = {"height": "300px", "overflow": "auto", "border": "1px solid #8886", "margin": "2px"}
-        pane = w.Box([self.evidence], layout=frame)
         tabs = w.GridBox([*self.tabs.values()], layout={"grid_template_columns": "repeat(auto-fit, minmax(11em, 1fr))"})
         parts = [
-            *(self.ticket, _heading("Evidence"), tabs, pane),
+            *(self.ticket, _heading("Evidence"), tabs, self.evidence),
             *(_heading("Your answer"), *self.menus, w.HBox([self.check, self.next]), self.feedback, self.score),
         ]
         self.widget = w.VBox(parts, layout={"max_width": "63em"})
@@ -44,12 +43,12 @@ class Form:
         self.clear()
 
     def clear(self) -> None:
-        self.evidence.value, self.layer.value, self.action.value = _HINT, None, None
+        self.evidence.value, self.layer.value, self.action.value = _PANE.format(_HINT), None, None
         self._mark_tabs(None)
         self.refresh()
 
     def _open(self, layer: str, _: object) -> None:
-        self.evidence.value = self.drill.look(layer).markup
+        self.evidence.value = _PANE.format(self.drill.look(layer).markup)
         self._mark_tabs(layer)
 
     def _mark_tabs(self, current: str | None) -> None:

@@ -77,7 +77,7 @@ def _mark_cause(incident: Incident, cause: str) -> Mark:
     elif given.layer in ("client", "none", "unknown"):
         comment = "The evidence does not fit that."
     else:
-        comment = f"Not here. That fault would look like this: {given.explanation}"
+        comment = f"Not here. About that fault: {given.explanation}"
     return Mark(False, given.summary, comment)
 
 
