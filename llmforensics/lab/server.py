@@ -34,7 +34,9 @@ def serve(folder: Path, notebook: Path, *, port: int, open_browser: bool) -> Non
     }
     # In this process, so that the token is on no command line.
     argv = [f"--{name}={value}" for name, value in settings.items()]
-    LabApp.launch_instance(argv=argv, tornado_settings={"page_config_hook": _without_news})  # type: ignore[no-untyped-call]
+    server = LabApp.initialize_server(argv)  # type: ignore[no-untyped-call]
+    server.web_app.settings["page_config_hook"] = _without_news
+    server.start()
 
 
 def _without_news(_handler: object, page: dict[str, Any]) -> dict[str, Any]:

@@ -96,6 +96,6 @@ def test_lab_shows_the_diagnosis_in_a_real_browser_and_needs_its_token(tmp_path)
                 page = playwright.chromium.launch(executable_path=chromium).new_page()
                 page.goto(url)
                 page.get_by_text("Something held the stream back").first.wait_for(timeout=90_000)
-                assert page.get_by_text("official Jupyter news").count() == 0
+                assert "apputils-extension:announcements" in page.locator("#jupyter-config-data").text_content()
         finally:
             lab.terminate()

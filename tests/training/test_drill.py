@@ -49,6 +49,10 @@ def test_a_seed_repeats_a_series_whatever_is_answered_and_no_seed_is_fresh():
     assert len({lf.drill().seed for _ in range(5)}) > 1
 
 
+def test_the_worked_example_in_the_notebook_and_the_manual_is_still_what_its_seed_deals():
+    assert "3 of 3" in repr(lf.drill(level=1, seed=7).answer("finish", "reasoning_exhausted", "request"))
+
+
 def test_each_level_deals_what_it_promises():
     layers = {level: {incident.layer for incident in hand} for level, hand in HANDS.items()}
     assert layers[1] == {"status", "media_type", "body", "events", "fields", "finish", "timing"}
