@@ -43,7 +43,7 @@ class Form:
         self.clear()
 
     def clear(self) -> None:
-        self.evidence.value, self.layer.value, self.action.value = _PANE.format(_HINT), None, None
+        self.evidence.value, self.layer.value, self.action.value = _PANE.format(_HINT), "", ""
         self._mark_tabs(None)
         self.refresh()
 
@@ -59,7 +59,7 @@ class Form:
     def _offer_causes(self, _: object) -> None:
         causes = causes_in(self.layer.value)
         self.cause.options = _options(causes)
-        self.cause.value = next(iter(causes)) if len(causes) == 1 else None
+        self.cause.value = next(iter(causes)) if len(causes) == 1 else ""
 
     def refresh(self, _: object = None) -> None:
         feedback = self.drill.feedback
@@ -67,8 +67,8 @@ class Form:
         self.ticket.value = self.drill.ticket.markup
         self.feedback.value, self.score.value = (feedback.markup, self.drill.score.markup) if feedback else ("", "")
         self.layer.disabled = self.action.disabled = answered
-        self.cause.disabled = answered or self.layer.value is None
-        self.check.disabled = answered or any(menu.value is None for menu in self.menus)
+        self.cause.disabled = answered or not self.layer.value
+        self.check.disabled = answered or not all(menu.value for menu in self.menus)
         self.check.button_style = "" if self.check.disabled else "primary"
         self.next.description, self.next.button_style = ("Next incident", "primary") if answered else ("Skip", "")
 
@@ -81,8 +81,8 @@ def _button(words: str) -> w.Button:
     return w.Button(description=words, layout={"width": "auto"})
 
 
-def _options(choices: dict[str, str]) -> list[tuple[str, str | None]]:
-    return [("Choose…", None), *((words, name) for name, words in choices.items())]
+def _options(choices: dict[str, str]) -> list[tuple[str, str]]:
+    return [("Choose…", ""), *((words, name) for name, words in choices.items())]
 
 
 def _menu(name: str, choices: dict[str, str]) -> w.Dropdown:

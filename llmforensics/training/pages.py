@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from llmforensics.checks.finding import count, seconds
 from llmforensics.diagnosis import Diagnosis
+from llmforensics.privacy.labels import printable
 from llmforensics.training.choices import LAYERS
 from llmforensics.training.evidence import Reading, readings
 from llmforensics.training.incident import Incident
@@ -70,7 +71,8 @@ def feedback_page(incident: Incident, marks: Marks) -> Html:
         + f"{diagnosis_html(incident.d)}</details>"
     )
     lines = [f"{name}: {'right' if mark.right else 'wrong'}. {mark.comment}".strip() for name, mark in named]
-    return Html(_inert(markup), "\n".join([f"{headline} {incident.proof}", *lines, *map(": ".join, notes.items())]))
+    lines = [f"{headline} {incident.proof}", *lines, *map(": ".join, notes.items())]
+    return Html(_inert(markup), "\n".join(map(printable, lines)))
 
 
 def right_or_wrong(right: bool) -> str:
