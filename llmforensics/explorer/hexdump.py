@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from html import escape
 from itertools import groupby, pairwise
 
 from llmforensics.checks.finding import seconds
@@ -63,7 +62,7 @@ def _glyphs(body: bytes, first: int, last: int) -> dict[int, str]:
         invalid = "\udc80" <= char <= "\udcff"
         glyph = "\ufffd" if invalid else char if char.isprintable() else _STAND_INS.get(char, "·")
         # Its own box keeps a wide or right-to-left character from moving its neighbours.
-        glyphs[offset] = escape(glyph) if glyph.isascii() else f"<b>{glyph}</b>"
+        glyphs[offset] = _text(glyph) if glyph.isascii() else f"<b>{glyph}</b>"
         offset += 1 if invalid else len(char.encode())
     return glyphs
 

@@ -19,7 +19,8 @@ class Opener:
         self._on_open, self._pastes = on_open, count_from(1)
         self.path = widgets.Text(placeholder="File, folder or glob, then Enter", continuous_update=False)
         self.paste = widgets.Textarea(placeholder="Paste a stream, curl output or SDK error", rows=1)
-        self.upload = widgets.FileUpload(multiple=True, tooltip="Up to 10 MB at once; open larger files by path")
+        # Jupyter's server drops a larger message, and the kernel never hears of it.
+        self.upload = widgets.FileUpload(multiple=True, description="Upload, up to 10 MB")
         self.clear = button("Close all", on_clear)
         self.message = widgets.HTML()
         watch(self._read_path, self.path)
