@@ -17,7 +17,7 @@ _FIRST_LINE = rb"(?:> [A-Z]+ \S{1,16384} HTTP/[\d.]+\r?$|< HTTP/[\d.]+ \d{3}\b)"
 SIGNATURE = STAMP + rb"(?:" + _FIRST_LINE + rb"|\* +(?:Trying \S+\.\.\.|Could not resolve (?:host|proxy): ))"
 # In the middle of a line, a star followed by a quote or brace is a bullet in an answer.
 _OWN_LINE = re.compile(
-    rb"(?m)"
+    rb"(?m)(?=[<>*]|[{}] \[|curl: |\d\d:|\[[\dx])"  # what any of these begins with, to fail sooner
     + STAMP
     + rb"(?:(?P<head>(?:(?<![^\n])|(?<=\.\d{6} )|(?<=\d\] ))[<>](?: .*|\r?$)|"
     + _FIRST_LINE

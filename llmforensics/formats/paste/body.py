@@ -11,6 +11,7 @@ from llmforensics.formats.paste.objects import find_documents
 from llmforensics.protocols.routing import adapter_for_shape
 from llmforensics.trace import Trace
 from llmforensics.wire.documents import is_json
+from llmforensics.wire.sse import parse_sse
 
 _HTML = r"<(?i:!doctype html|html|head|body)\b"
 _STREAM_START = re.compile(rf"\A\s*(?:id|retry|error)?:|(?m:^(?:data:|event: ?[\w.]+\s*$|{_HTML}))")
@@ -32,7 +33,19 @@ _MID_STREAM = re.compile(r'[^{]*+\{[^\n]*?"type": ?"(?:content_block_delta|messa
 
 
 def read_body(text: str) -> Trace | None:
-    trace = _printed_reads(text) or _stream(text) or _documents(text)
+    return _noting_a_late_start(_printed_reads(text) or _stream(text) or _documents(text))
+
+
+def read_untouched_stream(data: bytes) -> Trace | None:
+    """Whole events and nothing else, as in a saved body. That needs no search for what copying did."""
+    if not data.startswith((b"data:", b"event:")):
+        return None
+    events = parse_sse(data)
+    whole = events.payloads and all(is_json(payload) or payload == b"[DONE]" for payload in events.payloads)
+    return _noting_a_late_start(pasted(data)) if whole and not events.strays and not events.unterminated else None
+
+
+def _noting_a_late_start(trace: Trace | None) -> Trace | None:
     if trace and not trace.partial and _MID_STREAM.match(to_text((trace.body or b"")[:4096])):
         return replace(trace, partial="it begins in the middle of a stream")
     return trace

@@ -4,7 +4,10 @@ Python's own parser reads none of google-genai's `<FinishReason.STOP: 'STOP'>`, 
 """
 
 import re
+from contextlib import suppress
 from typing import Any
+
+from llmforensics.wire.documents import DECODER, JSON_ERRORS
 
 QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")"""
 
@@ -41,6 +44,10 @@ class Parser:
         self.elided = False  # whether something was left out of the value
 
     def parse(self) -> Any:
+        with suppress(*JSON_ERRORS):  # most are JSON; the slice keeps the cost of each failure small
+            value, size = DECODER.raw_decode(self.text[self.position : self.position + 4096])
+            self.position += size
+            return value
         fields = {}
         while field := _NEXT_FIELD.match(self.text, self.position):
             self.position = field.end()

@@ -9,7 +9,7 @@ from llmforensics.formats import curl_include, curl_verbose
 from llmforensics.formats.common import CaptureError, to_bytes, to_text
 from llmforensics.formats.endings import take_curl_error
 from llmforensics.formats.paste import wrapping
-from llmforensics.formats.paste.body import pasted, read_body
+from llmforensics.formats.paste.body import pasted, read_body, read_untouched_stream
 from llmforensics.formats.paste.command import split_at_commands
 from llmforensics.formats.paste.raised import take_exception
 from llmforensics.protocols.routing import request_document
@@ -21,6 +21,8 @@ _BEFORE_HEADERS = ("dns", "connect", "tls", "early_close", "timeout")
 
 def read_paste(data: bytes) -> list[Trace | CaptureError]:
     """Nothing if the text holds no evidence."""
+    if trace := read_untouched_stream(data):
+        return [trace]
     text = to_text(data)
     return list(_read(wrapping.blocks(text))) or list(_read([text]))
 
