@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from llmforensics.privacy.labels import printable
 from llmforensics.trace import Headers, header_value
 
+REPORT_MARK = "Made by llmforensics report"  # in the first bytes of a report, which would pass for a pasted page
 _STATUS_LINE = re.compile(r"HTTP/[\d.]+ +(\d{3})\b", re.ASCII)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -17,6 +18,10 @@ class CaptureError(ValueError):
 
 class NotACaptureError(CaptureError):
     """A file of some other kind altogether."""
+
+
+def is_report(head: bytes) -> bool:
+    return REPORT_MARK.encode() in head[:200]
 
 
 def make_headers(pairs: Iterable[tuple[str, object]]) -> Headers:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from llmforensics.checks.catalogue import CAPTURE_COMMAND
 from llmforensics.formats import cassette, curl_trace, flow, har, native, pcap
 from llmforensics.formats.blocks import Blocks, whole
-from llmforensics.formats.common import CaptureError, NotACaptureError
+from llmforensics.formats.common import CaptureError, NotACaptureError, is_report
 from llmforensics.formats.redirects import link_redirects
 from llmforensics.privacy.credentials import drop_credentials
 from llmforensics.privacy.labels import printable, top_keys
@@ -73,6 +73,8 @@ def _read(file: BufferedReader) -> Iterator[Trace | CaptureError]:
 
 
 def _read_text(text: bytes) -> Iterator[Trace | CaptureError]:
+    if is_report(text):
+        raise NotACaptureError("not a capture; it is a report that llmforensics wrote")
     for module in TEXT_FORMATS:
         if module.recognises(text):
             yield from module.read(text)

@@ -119,6 +119,8 @@ def _conflict(a: Point, b: Point) -> bool:
 def _certainty(a: Point, b: Point, by: str, key: Hashable, *, rivals: bool) -> Certainty:
     if by == _BY_HASH:
         return "likely" if _overlap(a, b, 0) and _apart(a, b) <= CLOCK_SLACK and not rivals else "possible"
+    if a.spot == b.spot and a.start and b.start and not _overlap(a, b, CLOCK_SLACK):  # a cache or a mock repeats ids
+        return "possible"
     if by != "response id" and _same_answer(a, b):
         return "certain"
     if rivals:

@@ -11,7 +11,6 @@ from llmforensics.checks.finding import State
 from llmforensics.privacy.labels import printable
 from llmforensics.views.wording import STATE_WORDS
 
-MARK = "Made by llmforensics report"  # in the first bytes of both forms, which could otherwise pass for a paste
 _SIGNS = {"failed": "✕", "warned": "!", "passed": "✓", "not_captured": "?", "not_judged": "–"}
 _OWN_COMMAND = re.compile(rf"`(llmforensics [\w .-]+)`|({re.escape(CAPTURE_COMMAND)})", re.ASCII)
 _LONGEST_CELL = 1200  # a header value may have any length

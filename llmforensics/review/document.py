@@ -8,7 +8,7 @@ from pathlib import Path
 from llmforensics.calls import Calls
 from llmforensics.consumers.symptoms import parse_symptom
 from llmforensics.hops.comparison import Capture, _diagnoses
-from llmforensics.review.blocks import MARK, clip
+from llmforensics.review.blocks import clip
 from llmforensics.review.incident import Incident
 from llmforensics.review.markdown import as_markdown
 from llmforensics.review.outline import outline
@@ -49,13 +49,6 @@ def is_html(path: str | os.PathLike[str]) -> bool:
     if (suffix := Path(path).suffix.lower()) not in _IS_HTML:
         raise ValueError(f"{os.fspath(path)}: the name of a report must end in .html or .md")
     return _IS_HTML[suffix]
-
-
-def is_report(path: str) -> bool:
-    if Path(path).suffix.lower() not in _IS_HTML or not Path(path).is_file():
-        return False
-    with Path(path).open("rb") as file:
-        return MARK.encode() in file.read(200)
 
 
 class Report:

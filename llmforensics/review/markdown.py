@@ -2,7 +2,8 @@
 
 import re
 
-from llmforensics.review.blocks import MARK, Badge, Block, Document, Fields, Picture, Prose, Table, clip, lines, runs
+from llmforensics.formats.common import REPORT_MARK
+from llmforensics.review.blocks import Badge, Block, Document, Fields, Picture, Prose, Table, clip, lines, runs
 
 # Renderers find links, mentions and formulas even in escaped text, but never in a code span.
 _NEEDS_CODE = re.compile(r"[_@#$\\]|://|www|:[a-z]", re.IGNORECASE)
@@ -15,7 +16,7 @@ _BLOCK_START = re.compile(r"^(\d*)([-+=:]|(?<=\d)[.)](?= |$))")
 def as_markdown(document: Document) -> str:
     pictures: list[str] = []  # they go last, so that the source stays readable
     parts = [
-        f"[//]: # ({MARK})",
+        f"[//]: # ({REPORT_MARK})",
         f"# {_inline(document.title)}",
         _line(document.subtitle),
         f"> **{document.badge.words}** {_cell(document.lead)}",

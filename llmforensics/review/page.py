@@ -4,11 +4,12 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from llmforensics.review.blocks import MARK, Document, clip, lines, runs
+from llmforensics.formats.common import REPORT_MARK
+from llmforensics.review.blocks import Document, clip, lines, runs
 
 
 def as_html(document: Document, *, whole_page: bool) -> str:
-    return _template().render(document=document, mark=MARK, whole_page=whole_page)
+    return _template().render(document=document, mark=REPORT_MARK, whole_page=whole_page)
 
 
 @cache

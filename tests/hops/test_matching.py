@@ -16,6 +16,7 @@ SENT = (("x-request-id", "r1"),)
         (up(NO_ID, request_headers=W3C), down(NO_ID, trace_id="t2", request_headers=W3C), "trace id", "likely"),
         (up(request_headers=SENT), down(trace_id="t2", headers=dict(SENT)), "request id", "certain"),
         (up(skew=500), down(trace_id="t2"), "response id", "certain"),
+        (up(), up(trace_id="t2", skew=500), "response id", "possible"),
         (up(NO_ID), down(NO_ID, trace_id="t2"), "request hash and time", "likely"),
         (up(NO_ID, skew=3), down(NO_ID, trace_id="t2"), "request hash and time", "possible"),
     ],

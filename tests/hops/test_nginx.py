@@ -10,7 +10,7 @@ import llmforensics as lf
 from llmforensics.capture.proxy import start_proxy
 from tests.capture.test_proxy import PATH, REQUEST, finished
 from tests.servers import nginx
-from tests.support import ROOT, run
+from tests.support import DATA, run
 
 STREAMING = "proxy_http_version 1.1; proxy_buffering off;"
 GZIP = "proxy_http_version 1.1; gzip on; gzip_types text/event-stream;"
@@ -69,6 +69,6 @@ def test_a_cancel_is_seen_to_go_through_nginx(tmp_path):
 
 @pytest.mark.parametrize("order", [("client", "upstream"), ("upstream", "client")])
 def test_packet_captures_from_both_sides_name_nginx(order):
-    status, out, _ = run("compare", *(ROOT / "tests" / "data/stack" / f"nginx_buffered_4k.{hop}-hop.pcap" for hop in order))
+    status, out, _ = run("compare", *(DATA / "stack" / f"nginx_buffered_4k.{hop}-hop.pcap" for hop in order))
     assert (status, "CANARY" in out) == (1, False)
     assert out.split("\n\n")[-1].startswith("nginx, between nginx_buffered_4k.upstream-hop.pcap and")

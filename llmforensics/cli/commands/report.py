@@ -7,7 +7,7 @@ from pathlib import Path
 from llmforensics.checks.finding import count
 from llmforensics.cli.each import add_symptom_argument
 from llmforensics.cli.picking import Picked, add_picking_arguments, complain
-from llmforensics.formats.common import CaptureError
+from llmforensics.formats.common import CaptureError, is_report
 from llmforensics.privacy.labels import printable
 
 
@@ -42,19 +42,18 @@ def run(options: argparse.Namespace) -> int:
 def _write(options: argparse.Namespace) -> int:
     if not options.out and not options.ticket:
         raise ValueError("say what to make: -o FILE.html, -o FILE.md or --ticket")
-    from llmforensics.review.document import Report, is_html, is_report
+    from llmforensics.review.document import Report, is_html
     from llmforensics.review.incident import Incident
     from llmforensics.review.ticket import ticket
 
     if options.out:
         is_html(options.out)
-        if Path(options.out).exists() and not is_report(options.out) and _is_input(options):
+        if Path(options.out).exists() and _is_input(options) and not is_report(Path(options.out).read_bytes()):
             raise ValueError(f"{options.out}: it is one of the inputs, and evidence is never overwritten")
     notes = Path(options.notes_file).read_text(encoding="utf-8-sig") if options.notes_file else options.notes
     picked = Picked(options)
-    calls = ((number, d) for number, d in picked if not is_report(d.trace.source))  # an earlier one, in the folder
     try:
-        incident = Incident(calls, symptom=options.symptom, show_text=options.show_text, fixtures=options.fixtures)
+        incident = Incident(picked, symptom=options.symptom, show_text=options.show_text, fixtures=options.fixtures)
     except CaptureError:  # there is no call, and concluding says why
         return 2 if picked.conclude() == 2 else 3
     status = picked.conclude()
