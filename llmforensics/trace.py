@@ -136,7 +136,10 @@ class Trace(Struct, frozen=True, kw_only=True):
 
     @property
     def address(self) -> SplitResult:
-        return urlsplit(self.url or "")
+        try:
+            return urlsplit(self.url or "")
+        except ValueError:  # a capture may hold any string as its URL
+            return SplitResult("", "", self.url or "", "", "")
 
     @property
     def request_id(self) -> str | None:

@@ -21,11 +21,11 @@ _START_PAGE, _DIAGNOSIS = "00_start.ipynb", "01_diagnose.ipynb"
 
 def prepare(folder: Path, paths: Sequence[str] = (), call: str | None = None) -> Path:
     """Return the notebook to open: the start page, or a copy of the diagnosis that has been run on `paths`."""
-    for name in ("notebooks", "samples"):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-    for sample in (BUNDLED / "samples").iterdir():
-        if sample.is_file() and not (folder / "samples" / sample.name).exists():
-            shutil.copyfile(sample, folder / "samples" / sample.name)
+    (folder / "notebooks").mkdir(parents=True, exist_ok=True)
+    for sample in (BUNDLED / "samples").rglob("*"):
+        if sample.is_file() and not (copy := folder / sample.relative_to(BUNDLED)).exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(sample, copy)
     for template in (BUNDLED / "notebooks").glob("*.ipynb"):
         target, notebook = folder / "notebooks" / template.name, _read(template)
         if not target.exists() or (_is_unedited(target) and _fingerprint(_read(target)) != _fingerprint(notebook)):

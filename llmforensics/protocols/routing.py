@@ -44,10 +44,7 @@ def request_document(trace: Trace) -> dict[str, Any] | None:
 def is_llm_call(trace: Trace) -> bool:
     if trace.url is None:
         return True
-    try:
-        path = trace.address.path
-    except ValueError:
-        path = trace.url
+    path = trace.address.path
     if trace.method == "OPTIONS" or _COUNTS_TOKENS.search(path):
         return False
     on_protocol_path = bool(adapter_for_path(path) or _RAW_PREDICT.search(path))
