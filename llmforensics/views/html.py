@@ -36,8 +36,8 @@ class Html:
 
 
 def diagnosis_html(d: Diagnosis) -> str:
-    chain = _table([f"<code>{step.layer}</code>", _state(step), _text(step.saw)] for step in d.chain.steps)
-    notes = _table([f"<b>{_text(name)}</b>", _text(text)] for name, text in advice(d, quotes(d)))
+    chain = _table([f"<code>{step.layer}</code>", _state(step), _prose(step.saw)] for step in d.chain.steps)
+    notes = _table([f"<b>{_text(name)}</b>", _prose(text)] for name, text in advice(d, quotes(d)))
     return _inert(_banner(d, about(d)) + notes + chain)
 
 
@@ -86,6 +86,11 @@ def _text(text: str) -> str:
     lines = "<br>".join(escape(printable(line)) for line in text.split("\n"))
     # JupyterLab typesets what stands between dollar signs, unless an element separates them.
     return lines.replace(command, block).replace("$", "<span>$</span>")
+
+
+def _prose(text: str) -> str:
+    """For a cell that may hold a URL or JSON, which would otherwise push its table off the page."""
+    return f'<div style="overflow-wrap:anywhere">{_text(text)}</div>'
 
 
 def _inert(markup: str) -> str:

@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.servers import free_port, is_listening
 from tests.support import program, wait_for
 
+LIVE_EXPLORER = ".lf-explorer:not(.jupyter-widgets-disconnected)"  # a notebook opens with its stored one
 PATIENCE = 90_000  # milliseconds; a kernel starts slowly on a busy machine
 
 

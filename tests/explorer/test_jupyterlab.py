@@ -2,7 +2,7 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.explorer.browser import jupyterlab, paste, run_all_cells
+from tests.explorer.browser import LIVE_EXPLORER, jupyterlab, paste, run_all_cells
 from tests.explorer.driving import HOSTILE, readable
 from tests.explorer.test_text import capture_with
 from tests.support import chat_stream, wait_for
@@ -19,7 +19,7 @@ def save_notebook(page, path, sign):
 
 
 def explore(page, folder):
-    explorer = page.locator(".lf-explorer:not(.jupyter-widgets-disconnected)")
+    explorer = page.locator(LIVE_EXPLORER)
     box, verdict = explorer.get_by_placeholder("Paste a stream"), explorer.locator(".lf-verdict")
     paste(page, box, chat_stream("CANARY one", "CANARY two", finish="length").decode())
     expect(verdict).to_contain_text("FAILED at finish")
