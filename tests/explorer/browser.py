@@ -21,7 +21,6 @@ def jupyterlab(folder, *, theme="Light", **view):
     chromium, port = program("chromium"), free_port()
     settings = {
         "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
-        "@jupyterlab/apputils-extension/notification": {"fetchNews": "false"},
         "@jupyterlab/apputils-extension/themes": {"theme": f"JupyterLab {theme}"},
     }
     for name, values in settings.items():
