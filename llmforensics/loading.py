@@ -5,13 +5,14 @@ import os
 import re
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
-from io import BufferedReader, BytesIO
+from collections.abc import Iterable, Iterator, Mapping
+from io import BufferedReader, BytesIO, IOBase
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from llmforensics.calls import Calls
+from llmforensics.diagnosis import Diagnosis
 from llmforensics.formats import dataframe
 from llmforensics.formats.common import CaptureError, NotACaptureError, to_bytes
 from llmforensics.formats.detect import prepare, read_file
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Source = str | os.PathLike[str] | bytes | BufferedReader
+Capture = Source | Trace | Diagnosis
+_SINGLE = (str, os.PathLike, bytes, BufferedReader, Trace, Diagnosis)
 _Item = Trace | CaptureError | str  # a string names a file that is not a capture
 
 # What pasted text has and a path hardly does. Taking it for a path would quote it in "no such file".
@@ -32,17 +35,13 @@ class CaptureWarning(UserWarning):
     """Some of what was asked for could not be read; the rest was."""
 
 
-def load(*sources: "Source | pd.DataFrame | Iterable[Source]", all: bool = False) -> Calls:
+def load(*sources: "Capture | pd.DataFrame | Iterable[Capture]", all: bool = False) -> Calls:
     """Read the LLM calls in files, folders, globs, pasted text, bytes or a DataFrame, whatever their format.
 
     Other exchanges are counted and left out unless `all` is set. Raises CaptureError if nothing could be read;
     if only a part could not, warns and lists it in the result's `problems`.
     """
-    flat: list[Any] = []
-    for source in sources:
-        single = isinstance(source, str | os.PathLike | bytes | BufferedReader) or hasattr(source, "columns")
-        flat.extend([source] if single else cast(Iterable[Source], source))
-    calls = Calls.join(read_sources(flat, keep_all=all))
+    calls = Calls.join(read_sources(sources, keep_all=all))
     if calls.problems and not calls and not calls.left_out:
         raise CaptureError("\n".join(map(str, calls.problems)))
     for problem in calls.problems:
@@ -50,12 +49,19 @@ def load(*sources: "Source | pd.DataFrame | Iterable[Source]", all: bool = False
     return calls
 
 
-def read_sources(
-    sources: Iterable["Source | pd.DataFrame"], *, keep_all: bool, name: str = "<bytes>"
-) -> Iterator[Calls]:
+def diagnoses_of(capture: Capture | Iterable[Capture], budgets: Mapping[str, float] | None) -> Iterator[Diagnosis]:
+    """A diagnosis keeps its own budgets, unless others are given."""
+    for item in _flatten([capture]):
+        yield from [item] if isinstance(item, Diagnosis) and not budgets else load(item).diagnoses(budgets)
+
+
+def read_sources(sources: Iterable[Any], *, keep_all: bool, name: str = "<bytes>") -> Iterator[Calls]:
     """What the sources hold, one call or problem at a time. `name` is what to call bytes and open files."""
     finished: set[int] = set()
-    for source in sources:
+    for source in _flatten(sources):
+        if isinstance(source, Trace | Diagnosis):
+            yield Calls([source if isinstance(source, Trace) else source.trace])
+            continue
         for item in _read_source(source, name):
             if isinstance(item, CaptureError):
                 yield Calls(problems=[item])
@@ -63,6 +69,16 @@ def read_sources(
                 yield Calls(skipped_files=[item])
             elif not _is_outdated(item, finished):
                 yield Calls([item]) if item.llm_call or keep_all else Calls(left_out=1)
+
+
+def _flatten(captures: Iterable[Any]) -> Iterator[Any]:
+    for capture in captures:
+        if isinstance(capture, _SINGLE) or hasattr(capture, "columns"):  # a DataFrame, without importing pandas
+            yield capture
+        elif isinstance(capture, Iterable) and not isinstance(capture, IOBase):
+            yield from _flatten(capture)
+        else:
+            raise TypeError(f"expected paths, pasted text, bytes, calls or diagnoses, not {type(capture).__name__}")
 
 
 def _is_outdated(trace: Trace, finished: set[int]) -> bool:

@@ -1,9 +1,7 @@
 """Puts the explorer together. A tab is drawn when it is opened, and emptied when the call or its masking changes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
-from io import BufferedReader
-from os import PathLike
 from typing import Any
 
 import ipywidgets as widgets
@@ -24,12 +22,10 @@ from llmforensics.explorer.picker import Picker
 from llmforensics.explorer.saver import Saver
 from llmforensics.explorer.strip import Strip
 from llmforensics.facts.timeline import with_defaults
-from llmforensics.loading import Source, read_sources
-from llmforensics.trace import Trace
+from llmforensics.loading import Capture, read_sources
 from llmforensics.views.html import diagnosis_html, verdict_html
 
 TABS = ("Evidence", "Bytes", "Plots", "Clients", "Hops", "Budgets")
-Capture = Source | Trace | Diagnosis
 
 
 def explore(
@@ -42,27 +38,13 @@ def explore(
 
     `call` is the number or id to begin with; by default it is the first failed call.
     """
-    parts = list(_read(captures))
+    parts = list(read_sources(captures, keep_all=False))
     explorer = Explorer(with_defaults(budgets), show_text=show_text)
     explorer.opener.open(parts)
     if call is not None:
         wanted = explorer.calls.pick(call)
         explorer.picker.reload(next(number for number, trace in enumerate(explorer.calls) if trace is wanted))
     return explorer
-
-
-def _read(captures: Iterable[Any]) -> Iterator[Calls]:
-    for capture in captures:
-        if isinstance(capture, Trace | Diagnosis):
-            yield Calls([capture if isinstance(capture, Trace) else capture.trace])
-        elif isinstance(capture, Calls):
-            yield capture
-        elif isinstance(capture, str | bytes | PathLike | BufferedReader) or hasattr(capture, "columns"):
-            yield from read_sources([capture], keep_all=False)
-        elif isinstance(capture, Iterable):
-            yield from _read(capture)
-        else:
-            raise TypeError(f"explore takes paths, pasted text, calls or diagnoses, not {type(capture).__name__}")
 
 
 class Explorer:

@@ -1,5 +1,6 @@
 """Three ways in: a path, an upload and a paste. What was pasted or uploaded leaves its widget at once."""
 
+import os
 from collections.abc import Callable, Iterable
 from itertools import count as count_from
 
@@ -20,7 +21,8 @@ class Opener:
         self.path = widgets.Text(placeholder="File, folder or glob, then Enter", continuous_update=False)
         self.paste = widgets.Textarea(placeholder="Paste a stream, curl output or SDK error", rows=1)
         # Jupyter's server drops a larger message, and the kernel never hears of it.
-        self.upload = widgets.FileUpload(multiple=True, description="Upload, up to 10 MB")
+        limit = os.environ.get("LLMFORENSICS_UPLOAD_MB", "10")
+        self.upload = widgets.FileUpload(multiple=True, description=f"Upload, up to {limit} MB")
         self.clear = button("Close all", on_clear)
         self.message = widgets.HTML()
         watch(self._read_path, self.path)

@@ -1,25 +1,22 @@
 """The result of comparing captures. Frames and views are made only when asked for."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from llmforensics.checks.finding import count
-from llmforensics.diagnosis import Diagnosis, diagnose
 from llmforensics.hops.difference import SUMMARY, Difference
 from llmforensics.hops.matching import group_calls
 from llmforensics.hops.point import Point
 from llmforensics.hops.story import Story, point_row
-from llmforensics.loading import Source, load
+from llmforensics.loading import Capture, diagnoses_of
 from llmforensics.privacy.hashing import Hasher
 from llmforensics.selection import Selection
-from llmforensics.trace import Trace
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_SIDE_BY_SIDE = 6
-Capture = Source | Trace | Diagnosis
 
 
 def compare(
@@ -31,24 +28,10 @@ def compare(
     Calls that are not the same call get a plain difference view.
     """
     hasher = Hasher()
-    found = ((argument, d) for argument, capture in enumerate(captures) for d in _diagnoses(capture, budgets))
+    found = ((argument, d) for argument, capture in enumerate(captures) for d in diagnoses_of(capture, budgets))
     points = [Point(number, d, hasher, argument) for number, (argument, d) in enumerate(found)]
     selection = Selection(calls=(str(call),))
     return compare_points(points, [p for p in points if call is None or selection.pick(p.number, p.trace)])
-
-
-def _diagnoses(capture: Capture | Iterable[Capture], budgets: Mapping[str, float] | None) -> Iterator[Diagnosis]:
-    if isinstance(capture, Diagnosis):
-        yield diagnose(capture.trace, budgets=budgets) if budgets else capture
-    elif isinstance(capture, Trace):
-        yield diagnose(capture, budgets=budgets)
-    elif isinstance(capture, str | bytes) or hasattr(capture, "__fspath__") or hasattr(capture, "columns"):
-        yield from load(capture).diagnoses(budgets)  # type: ignore[arg-type]
-    elif isinstance(capture, Iterable):
-        for each in capture:
-            yield from _diagnoses(each, budgets)
-    else:
-        raise TypeError(f"compare takes paths, calls or diagnoses, not {type(capture).__name__}")
 
 
 def compare_points(points: Sequence[Point], picked: Sequence[Point]) -> "Comparison":

@@ -1,5 +1,6 @@
 """Runs JupyterLab on loopback with a fresh token, whatever the user's Jupyter configuration says."""
 
+import os
 import secrets
 import socket
 from pathlib import Path
@@ -9,6 +10,7 @@ from urllib.parse import quote
 from jupyterlab.labapp import LabApp
 
 _LOOPBACK = "127.0.0.1"
+_UPLOAD_MB = 250
 
 
 def serve(folder: Path, notebook: Path, *, port: int, open_browser: bool) -> None:
@@ -36,6 +38,9 @@ def serve(folder: Path, notebook: Path, *, port: int, open_browser: bool) -> Non
     argv = [f"--{name}={value}" for name, value in settings.items()]
     server = LabApp.initialize_server(argv)  # type: ignore[no-untyped-call]
     server.web_app.settings["page_config_hook"] = _without_news
+    # An upload is one message, and Tornado drops one of over 10 MB without a word. Kernels inherit the variable.
+    server.web_app.settings["websocket_max_message_size"] = _UPLOAD_MB * 2**20
+    os.environ["LLMFORENSICS_UPLOAD_MB"] = str(_UPLOAD_MB)
     server.start()
 
 

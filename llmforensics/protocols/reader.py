@@ -144,9 +144,7 @@ class _Reader:
             elif events.framing == "array" and event is None:
                 answer.flaw("event_unterminated", "the JSON array is never closed", span=span, harmless=True)
             else:
-                answer.flaw(
-                    "event_unterminated", f"the body stops {span[1] - span[0]} bytes into an event", event, span=span
-                )
+                answer.flaw("event_unterminated", f"only {span[1] - span[0]} bytes of it arrived", event, span=span)
         later = range(last + 1 if answer.end_event is None else answer.end_event + 1, last + 1)
         if (event := next((n for n in later if answer.marks.get(n) not in ("keep_alive", "done")), None)) is not None:
             answer.flaw("data_after_done", "another event follows the end of the answer", event)

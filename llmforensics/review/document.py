@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llmforensics.calls import Calls
 from llmforensics.consumers.symptoms import parse_symptom
-from llmforensics.hops.comparison import Capture, _diagnoses
+from llmforensics.loading import Capture, diagnoses_of
 from llmforensics.review.blocks import clip
 from llmforensics.review.incident import Incident
 from llmforensics.review.markdown import as_markdown
@@ -37,7 +37,9 @@ def report(
     if path is not None:
         is_html(path)
     symptom = None if symptom is None else parse_symptom(symptom)
-    incident = Incident(enumerate(_diagnoses(calls, budgets)), symptom=symptom, show_text=show_text, fixtures=fixtures)
+    incident = Incident(
+        enumerate(diagnoses_of(calls, budgets)), symptom=symptom, show_text=show_text, fixtures=fixtures
+    )
     result = Report(incident, notes, unreadable=isinstance(calls, Calls) and bool(calls.problems))
     if path is not None:
         result.save(path)

@@ -39,9 +39,7 @@ def drill(
     seed = secrets.randbelow(100_000) if seed is None else seed
     if calls is None:
         return Drill(deal(level, seed), f"level {level}", seed)
-    items: list[Any] = list(calls) if isinstance(calls, Iterable) and not isinstance(calls, str | bytes) else [calls]
-    traces = items if all(isinstance(item, Trace) for item in items) else load(items)
-    return Drill(deal_own(traces, seed, show_text=show_text), "your own calls", seed)
+    return Drill(deal_own(load(calls), seed, show_text=show_text), "your own calls", seed)
 
 
 class Drill:

@@ -33,7 +33,7 @@ def explore(page, folder):
 
     with page.expect_file_chooser() as chooser:
         explorer.get_by_role("button", name="Upload").click()
-    capture = capture_with(f"CANARY {HOSTILE}", HOSTILE)
+    capture = capture_with(f"CANARY {HOSTILE}", HOSTILE) + b" " * 12_000_000  # over Jupyter's own limit
     chooser.value.set_files(
         {"name": "<img src=x onerror=window.hit=1>.har", "mimeType": "text/plain", "buffer": capture}
     )
