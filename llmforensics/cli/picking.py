@@ -8,7 +8,7 @@ from typing import cast
 
 from llmforensics.checks.finding import count
 from llmforensics.cli.options import checked
-from llmforensics.diagnosis import Diagnosis
+from llmforensics.diagnosis import Diagnosis, diagnose
 from llmforensics.facts.timeline import PHASES, with_defaults
 from llmforensics.loading import read_sources
 from llmforensics.privacy.labels import printable
@@ -39,15 +39,16 @@ def complain(message: object) -> None:
 class Picked:
     """The calls that the arguments pick, one file at a time, and the exit status that they add up to."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options = options
+    def __init__(self, options: argparse.Namespace, *, keep_others: bool = False) -> None:
+        self.options, self.keep_others = options, keep_others
+        self.others: list[tuple[int, Diagnosis]] = []  # a picked call's partner at another hop may be among them
         self.selection = Selection(calls=tuple(options.call or ()), since=options.since, until=options.until)
         self.verdicts: set[str] = set()
         self.total = self.left_out = self.skipped_files = 0
         self.unreadable = False
 
     def __iter__(self) -> Iterator[tuple[int, Diagnosis]]:
-        options = self.options
+        options, budgets = self.options, dict(self.options.budget or ())
         sources = (cast(BufferedReader, sys.stdin.buffer) if path == "-" else path for path in options.paths)
         for calls in read_sources(sources, keep_all=options.all, name="-"):
             for problem in calls.problems:
@@ -56,10 +57,12 @@ class Picked:
             self.left_out += calls.left_out
             self.skipped_files += len(calls.skipped_files)
             for number, trace in enumerate(calls, self.total):
-                if diagnosis := self.selection.pick(number, trace, dict(options.budget or ())):
+                if diagnosis := self.selection.pick(number, trace, budgets):
                     self.verdicts.add(diagnosis.verdict)
-                    if diagnosis.verdict == "failed" or not options.failed:
-                        yield number, diagnosis
+                if diagnosis and (diagnosis.verdict == "failed" or not options.failed):
+                    yield number, diagnosis
+                elif self.keep_others:
+                    self.others.append((number, diagnosis or diagnose(trace, budgets=budgets)))
             self.total += len(calls)
 
     def conclude(self) -> int:

@@ -2,6 +2,7 @@ import pytest
 
 import llmforensics as lf
 from llmforensics.cli import main
+from tests.hops.builders import EVENTS, answered, down, up
 from tests.support import SAMPLES, chat_stream, har, har_entry, run
 
 CUT = chat_stream("PRIVATE 语", finish="length")
@@ -89,3 +90,11 @@ def test_the_library_refuses_no_calls_and_a_wrong_symptom():
         lf.report([])
     with pytest.raises(ValueError, match="not a symptom"):
         lf.report(lf.scenario(), symptom="sad")
+
+
+@pytest.mark.parametrize("picking", [("--failed",), ("--call", "0")])
+def test_a_picked_call_brings_its_partner_and_no_other_call(picking, command, tmp_path):
+    lf.save(down(EVENTS[:9]), "front.jsonl")
+    lf.save([up(answered("c2"), trace_id="t2", skew=60), up()], "behind.jsonl")
+    assert command("front.jsonl", "behind.jsonl", *picking, "-o", "r.md")[1].startswith("Wrote a report on 1 call")
+    assert "captures on both of its sides" in (tmp_path / "r.md").read_text(encoding="utf-8")

@@ -7,8 +7,14 @@ from pathlib import Path
 from llmforensics.checks.finding import count
 from llmforensics.cli.each import add_symptom_argument
 from llmforensics.cli.picking import Picked, add_picking_arguments, complain
+from llmforensics.diagnosis import Diagnosis
 from llmforensics.formats.common import CaptureError, is_report
+from llmforensics.hops.matching import group_calls
+from llmforensics.hops.point import Point
+from llmforensics.privacy.hashing import Hasher
 from llmforensics.privacy.labels import printable
+
+_Numbered = list[tuple[int, Diagnosis]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,9 +57,10 @@ def _write(options: argparse.Namespace) -> int:
         if Path(options.out).exists() and _is_input(options) and not is_report(Path(options.out).read_bytes()):
             raise ValueError(f"{options.out}: it is one of the inputs, and evidence is never overwritten")
     notes = Path(options.notes_file).read_text(encoding="utf-8-sig") if options.notes_file else options.notes
-    picked = Picked(options)
+    picked = Picked(options, keep_others=len(options.paths) > 1 and bool(options.call or options.failed))
+    calls = _with_partners(list(picked), picked.others) if picked.keep_others else picked
     try:
-        incident = Incident(picked, symptom=options.symptom, show_text=options.show_text, fixtures=options.fixtures)
+        incident = Incident(calls, symptom=options.symptom, show_text=options.show_text, fixtures=options.fixtures)
     except CaptureError:  # there is no call, and concluding says why
         return 2 if picked.conclude() == 2 else 3
     status = picked.conclude()
@@ -65,6 +72,13 @@ def _write(options: argparse.Namespace) -> int:
         text = "with text" if options.show_text else "masked"
         print(printable(f"Wrote a report on {count(len(incident.calls), 'call')} to {options.out} ({text})."))
     return 2 if status == 2 else 0
+
+
+def _with_partners(picked: _Numbered, others: _Numbered) -> _Numbered:
+    hasher, wanted = Hasher(), {number for number, _ in picked}
+    groups = group_calls([Point(number, d, hasher) for number, d in picked + others])
+    kept = [point for group in groups if any(p.number in wanted for p in group.points) for point in group.points]
+    return sorted((point.number, point.d) for point in kept)
 
 
 def _is_input(options: argparse.Namespace) -> bool:
