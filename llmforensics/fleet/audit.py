@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from llmforensics.checks.finding import count
@@ -29,7 +30,7 @@ def _answers(fleet: Fleet, s: "Summary") -> Iterator[tuple[str, str, str]]:
     rows = fleet.rows
 
     def attempts(mask: Array) -> int:
-        return round(rows.weight.sum(where=mask & fleet.is_attempt))
+        return round(float(rows.weight[np.flatnonzero(mask & fleet.is_attempt)].sum()))
 
     def failed_with(codes: tuple[str, ...]) -> Array:
         return rows.failed & rows.labels("codes").where(lambda found: has_any(found, codes))
@@ -106,7 +107,7 @@ def _history(s: "Summary", too_long: int) -> tuple[str, str]:
         return NOT_VISIBLE, "no conversation of several calls was recognised"
     first, largest = s.conversations["first_prompt"], s.conversations["largest_prompt"]
     runaway = (largest > _RUNAWAY_TOKENS) & (largest > _RUNAWAY_FACTOR * first)
-    worst = runaway.idxmax()
+    worst = int(runaway.argmax())
     return (
         VIOLATED if runaway.any() else SEEN,
         f"a conversation's prompt grew from {first[worst]:,} to {largest[worst]:,} tokens",

@@ -113,4 +113,4 @@ def _join_resent(frame: pd.DataFrame) -> "pd.Series[int]":
     wait = chains["started"] - chains["ended"].shift()
     soon = wait.between(-0.01, RESEND_SECONDS + chains["grace"].shift())
     joins = chains.duplicated(sender) & chains["failed"].shift(fill_value=False) & soon
-    return (~joins | routine | (chains["request_key"] == 0)).cumsum()
+    return (~joins | routine | (chains["request_key"] == 0)).astype(int).cumsum()

@@ -134,7 +134,7 @@ class Exchanges:
     @cached_property
     def cancelled(self) -> Array:
         stopped = self.labels("ending").among(("cancel", "closed"))
-        return np.logical_and(stopped, self.labels("cause").among(("body_truncated", "no_response")))  # type: ignore[no-any-return]
+        return stopped & self.labels("cause").among(("body_truncated", "no_response"))
 
     @cached_property
     def failed(self) -> Array:

@@ -37,7 +37,7 @@ def is_note(source: str) -> bool:
 def find_files(paths: Iterable[str | os.PathLike[str]], index: Path, problems: list[str]) -> dict[str, bool]:
     """Each file once, by its real path, and whether it was named itself and so has to be a capture."""
     files: dict[str, bool] = {}
-    for given in map(os.fspath, paths):
+    for given in (os.fspath(path) for path in paths):
         path = os.path.expanduser(given)  # noqa: PTH111 - Path.expanduser raises for an unknown user
         matches = [path] if os.path.lexists(path) else sorted(glob.glob(path, recursive=True))  # noqa: PTH207
         if not matches:

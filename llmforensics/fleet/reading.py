@@ -100,4 +100,4 @@ def trace_of(row: Any) -> Trace:
 
 def _is_same(trace: Trace, row: Any) -> bool:
     same_id = pd.isna(row["trace_id"]) or row["trace_id"] == trace.trace_id
-    return same_id and (pd.isna(row["started"]) or pd.Timestamp(row["started"]) == trace.started)
+    return bool(same_id and (pd.isna(row["started"]) or pd.Timestamp(row["started"]) == trace.started))

@@ -148,7 +148,8 @@ class _Search:
         inside, whole = one.choices @ sums @ other.choices.T, sums.sum((3, 4), keepdims=True)
         ever, then = _evidence(inside.sum(1), whole.sum(1)), _evidence(inside[:, 1], whole.sum(1))
         clock = _evidence(whole[:, 1], whole.sum(1))
-        return np.maximum(ever * (ever >= clock - bar), then * (then >= clock + bar))
+        scores: Array = np.maximum(ever * (ever >= clock - bar), then * (then >= clock + bar))
+        return scores
 
 
 def _evidence(inside: Array, whole: Array) -> Array:

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 from llmforensics.formats.common import CaptureError
 
-_Task, _Result = TypeVar("_Task"), TypeVar("_Result")
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
 _AHEAD = 4  # tasks a worker; results wait in memory for their turn
 
 

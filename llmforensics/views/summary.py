@@ -51,4 +51,4 @@ def summary_html(s: "Summary") -> str:
 
 
 def _cells(frame: pd.DataFrame) -> list[list[str]]:
-    return [[printable(cell) for cell in row] for row in (frame.columns, *frame.itertuples(index=False))]
+    return [[printable(cell) for cell in row] for row in [list(frame.columns), *frame.to_numpy().tolist()]]

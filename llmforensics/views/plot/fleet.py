@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from llmforensics.fleet.retries import PATTERNS
 from llmforensics.views.incident import cut_words, suspect_words, trouble_words
@@ -22,7 +22,7 @@ BLUE = "#0072B2"
 _COLOURS = (style.FAULT, BLUE, "#009E73", "#CC79A7", style.WAIT, "#b5b5b5")
 _LINES = {
     "silent_failure": ("silent failures", style.FAULT, "-"),
-    "http_error": ("HTTP errors", BLUE, "-"),
+    "http_error": ("HTTP errors, after\nany retries", BLUE, "-"),
     "retried": ("retried", "#009E73", ":"),
     "late": ("late", "#CC79A7", "--"),
 }
@@ -44,7 +44,7 @@ def rates(s: "Summary", *, ax: Axes | None = None) -> Axes:
                 s.timeline[name], edges, baseline=None, label=label, color=colour, linestyle=dashes, linewidth=1.6
             )
     for number, change in enumerate(s.drift):
-        label = None if number else "new model or\nfingerprint"
+        label = "" if number else "new model or\nfingerprint"
         ax.axvline(_days(change["first_seen"]), color=style.INK, linestyle="-.", linewidth=0.8, label=label)
     return _over_time(ax, s)
 
@@ -73,9 +73,9 @@ def suspects(s: "Summary", *, ax: Axes | None = None) -> Axes:
         rate, low, high = (np.array([each[side][key] for each in s.suspects]) for key in ("rate", "low", "high"))
         errors = np.maximum([rate - low, high - rate], 0)
         ax.errorbar(rate, places + shift, xerr=errors, fmt=marker, color=colour, label=f"{side} it", clip_on=False)
-    _name_rows(ax, [textwrap.fill(suspect_words(each), 32, max_lines=3) for each in s.suspects])
+    _name_rows(ax, [textwrap.fill(suspect_words(each), 36, max_lines=3, break_on_hyphens=False) for each in s.suspects])
     ax.set_xlim(left=0)
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.xaxis.set_major_formatter(_percent_tick)
     style.add_legend(ax)
     return ax
 
@@ -151,9 +151,8 @@ def tokens(s: "Summary", *, ax: Axes | None = None) -> Axes:
         below = below + amounts.to_numpy()
     if s.daily_tokens:
         ax.axhline(s.daily_tokens, color=style.FAULT, linestyle="--", linewidth=1, label=" budget")
-    days = dict(enumerate(table.index))
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda place, _: days.get(place, "")))
+    every = len(table) // 7 + 1
+    ax.set_xticks(range(0, len(table), every), table.index[::every])
     ax.yaxis.set_major_formatter(EngFormatter())
     margin = max(0.6, (5 - len(table)) / 2)
     ax.set_xlim(-margin, len(table) - 1 + margin)
@@ -173,6 +172,10 @@ def figures(s: "Summary") -> dict[str, Figure]:
     }
     made = {title: Figure(figsize=(9, height), layout="constrained") for title, (_, height) in plots.items()}
     return {title: figure for title, figure in made.items() if plots[title][0](s, ax=figure.subplots()).axison}
+
+
+def _percent_tick(share: float, _: object) -> str:
+    return f"{share * 100:.3g}%"
 
 
 def _height(rows: int) -> float:
@@ -195,9 +198,11 @@ def _over_time(ax: Axes, s: "Summary") -> Axes:
     locator = mdates.AutoDateLocator(minticks=3, maxticks=10)  # type: ignore[no-untyped-call]
     ax.xaxis.set_major_locator(locator)
     ax.xaxis.set_major_formatter(mdates.ConciseDateFormatter(locator, show_offset=False))  # type: ignore[no-untyped-call]
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(_percent_tick)
     ax.set(
-        xlim=(edges[0], edges[-1]), ylim=(0, max(ax.get_ylim()[1], 0.02)), xlabel=f"UTC, from {s.first_call:%Y-%m-%d}"
+        xlim=(edges[0], edges[-1]),
+        ylim=(0, max(ax.get_ylim()[1] * 1.05, 0.02)),
+        xlabel=f"UTC, from {s.first_call:%Y-%m-%d}",
     )
     style.add_legend(ax)
     return ax
