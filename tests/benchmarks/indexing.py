@@ -88,7 +88,7 @@ def summary(folder, day):
             for name in calls.column_names:
                 if name.endswith("_key"):
                     columns[name] = pc.add(columns[name], copy)
-                elif name.endswith("_id"):
+                elif name.endswith("_id") and name != "has_id":
                     columns[name] = pc.utf8_replace_slice(columns[name], -2, 99, f"{copy:02}")
             store.add(pa.table(columns), findings, [])
     s = lf.summary(store.folder)
