@@ -1,0 +1,202 @@
+import io
+import json
+import shlex
+from random import Random
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+import llmforensics as lf
+from llmforensics.cli import main
+from llmforensics.trace import Labels
+from llmforensics.views.plot import fleet as plot
+from tests.fleet.builders import START, at, counts, cut, empty, good, made, refused
+from tests.support import SAMPLES, chat_stream, run
+
+
+def chain(*attempts):
+    return [
+        replace(trace, labels=Labels(call_id=str(attempts[0].started), attempt=n)) for n, trace in enumerate(attempts)
+    ]
+
+
+def audit(s):
+    return dict(zip(s.audit["item"], s.audit["state"], strict=True))
+
+
+def test_rates_weigh_samples_count_retries_once_and_keep_cancels_apart():
+    calls = [good(0, labels={"sample_rate": 1 / 95}), empty(1), cut(2), made(b"data: {]\n\n", 3), refused(4)]
+    s = lf.summary([*calls, cut(5, how="closed"), *chain(refused(6), refused(8), good(12))])
+    kinds = {"silent_failure": 3, "empty": 1, "unfinished": 1, "parse_error": 1}
+    assert counts(s) == kinds | {"http_error": 1, "retried": 1, "cancelled": 1, "http_error_by_attempt": 3}
+    assert (s.calls, s.traces, s.rates["rate"][0]) == (101, 9, pytest.approx(0.03))
+    assert s.causes["rate"].sum() == pytest.approx(0.04)
+    assert list(s.timeline["silent_failure"][:5]) == [0, 1, 1, 1, 0]
+    assert list(s.causes_over_time["time"]) == [at(1), at(2), at(3), at(4)]
+
+
+def test_a_call_seen_at_two_hops_or_in_two_files_counts_once():
+    def at_hops(make, n, rate=1.0):
+        labels = {"trace_id": f"t{n}", "sample_rate": rate}
+        return [make(n, total=total, labels=labels | {"hop": hop}) for hop, total in (("gateway", 1), ("app", 2))]
+
+    calls = [*at_hops(empty, 0), *at_hops(good, 1), good(2, labels={"hop": "gateway"})]
+    s = lf.summary(calls + calls[:2])
+    assert (s.calls, s.traces, counts(s)["empty"]) == (3, 5, 1)
+    assert list(s.percentiles.query("by == 'hop'")["p50"].round(1)) == [1, 2]
+    # Each hop kept another one of ten healthy calls.
+    assert lf.summary([*at_hops(empty, 0), at_hops(good, 1, 0.1)[0], at_hops(good, 2, 0.1)[1]]).calls == 11
+    assert lf.summary([good(n, labels={"trace_id": "one page load"}) for n in range(3)]).calls == 3
+
+
+def test_a_resent_request_is_a_retry_unless_it_is_routine_or_much_later():
+    again = {"prompt": "the same"}
+    assert lf.summary([cut(0, **again), good(3, **again)]).calls == 1
+    assert lf.summary([cut(0, **again), good(600, **again)]).calls == 2
+    assert lf.summary([good(0, **again), cut(10, **again), good(20, **again)]).calls == 3
+
+
+WAIT, SAME = {"retry-after": "5"}, {"prompt": "the same"}
+
+
+@pytest.mark.parametrize(
+    ("attempts", "patterns"),
+    [
+        ([refused(0), refused(1), refused(3), good(7)], []),
+        ([refused(0, headers=WAIT), refused(6, headers=WAIT), refused(12, headers=WAIT), good(18)], []),
+        ([refused(0, 400, "bad", prompt="long"), good(2, prompt="shortened")], []),
+        ([*(refused(2**n) for n in range(5)), good(32)], ["storm"]),
+        ([refused(0, 401, "invalid_api_key"), refused(2, 401, "invalid_api_key")], ["futile"]),
+        ([refused(0, 400, "bad", **SAME), refused(2, 400, "bad", **SAME)], ["futile"]),
+        ([refused(0, headers=WAIT), good(2)], ["retry_after_ignored"]),
+        ([refused(0), good(0.51)], ["no_backoff"]),
+        ([refused(0), refused(2), refused(4), good(6)], ["no_backoff"]),
+        ([cut(0), good(3)], ["after_partial_output"]),
+    ],
+)
+def test_retry_patterns(attempts, patterns):
+    s = lf.summary(chain(*attempts)[::-1])
+    assert [each["pattern"] for each in s.retries] == [*patterns, "any"]
+    assert (s.calls, s.retries[-1]["retries"]) == (1, len(attempts) - 1)
+    assert audit(s)["retries"] == ("violated" if patterns else "seen")
+
+
+def test_percentiles_are_weighted_and_good_to_one_percent():
+    dice = Random(0)
+    drawn = [(dice.lognormvariate(0, 2), dice.choice((1, 4)), dice.choice("ab")) for _ in range(300)]
+    s = lf.summary(
+        good(n, total=total, labels={"sample_rate": 1 / weight, "tags": {"team": team}})
+        for n, (total, weight, team) in enumerate(drawn)
+    )
+    times = [total for total, weight, team in drawn for _ in range(weight) if team == "a"]
+    row = s.percentiles.query("by == 'tag:team' and value == 'a'").iloc[0]
+    exact = np.percentile(times, [50, 90, 99], method="inverted_cdf")
+    assert row["calls"] == len(times) and list(row[["p50", "p90", "p99"]]) == pytest.approx(exact, rel=0.01)
+
+
+def test_tokens_cost_budget_and_estimates():
+    whole = good(0, text="x" * 100, tokens=(1000, 50), labels={"sample_rate": 0.5})
+    retried = chain(cut(86_400, text="x" * 40, prompt="question 0"), good(86_405, text="x" * 20, tokens=(1000, 10)))
+    calls = [whole, *retried, good(1, request={"model": "other"})]
+    s = lf.summary(calls, prices={"m-1": {"input": 1000, "output": 10_000}}, daily_tokens=2100)
+    first, unpriced, second = s.tokens.to_dict("records")
+    assert (first["input"], first["output"], first["estimated"], first["cost"]) == (2000, 100, 0, 3)
+    assert second["output"] == 30 and second["estimated"] == pytest.approx(1020, rel=0.03)
+    assert s.retries[0]["wasted_tokens"] == second["estimated"] and np.isnan(unpriced["cost"])
+    assert "(no price for other); 1 day went over the budget" in s.headlines[-1] and audit(s)["budget"] == "violated"
+
+
+def test_a_cut_anthropic_stream_is_estimated_in_spite_of_its_opening_count():
+    (row,) = lf.summary(lf.scenario("body_truncated", "anthropic_messages")).tokens.to_dict("records")
+    assert row["input"] == 14 and 5 < row["estimated"] <= row["output"]
+
+
+@pytest.mark.parametrize(("limit", "hidden"), [(50, False), (200, True)])
+def test_the_suggested_limit_says_when_the_present_one_hides_it(limit, hidden):
+    s = lf.summary([good(0, tokens=(5, 100)), good(1, tokens=(5, 40)), good(2, tokens=(5, limit), finish="length")])
+    assert s.limits.iloc[0].tolist() == ["m-1", 100, 1, 150, hidden]
+    assert s.tables["Output limits"]["suggested limit"][0].startswith("at least") == hidden
+
+
+def test_the_audit_says_seen_violated_or_not_visible():
+    def turn(n):
+        messages = [{"role": ("user", "assistant")[k % 2], "content": str(k)} for k in range(2 * n + 1)]
+        return good(n, request={"messages": messages}, tokens=(1000 + 20_000 * n, 5))
+
+    short, long = lf.summary(map(turn, range(2))), lf.summary([*map(turn, range(4)), cut(9, how="idle_timeout")])
+    assert long.conversations.iloc[0].tolist() == [START, 4, 7, 1000, 61_000]
+    unseen = dict.fromkeys(("timeouts", "structure", "retries", "budget"), "not visible")
+    seen = dict.fromkeys(("finish reasons", "history growth", "stream endings", "ids in logs"), "seen")
+    assert audit(short) == unseen | seen
+    assert audit(long) == audit(short) | {
+        "history growth": "violated",
+        "stream endings": "violated",
+        "timeouts": "seen",
+    }
+    assert audit(lf.summary(lf.scenario("json_wrapped")))["structure"] == "violated"
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [lf.load(chat_stream("pasted"))[0]],
+        [lf.scenario("no_response")],
+        [lf.scenario("capture_partial")],
+        [cut(0, how="closed")],
+        [empty(None, total=None), good(0), good(10**9)],
+        [good(0, tokens=(2**52, 2**52), labels={"sample_rate": 1e-300}), empty(-63 * 10**9), empty(250 * 10**9)],
+    ],
+    ids=["a paste", "no response", "in flight", "only a cancel", "partly dated", "absurd numbers"],
+)
+@pytest.mark.filterwarnings("error")
+def test_any_calls_give_every_view(calls):
+    s = lf.summary(calls, daily_tokens=5, prices={"x": {"input": 1, "output": 1}})
+    assert json.loads(json.dumps(s.to_dict(), allow_nan=False))["suspects"] == []
+    assert "Nothing stands out" in repr(s) and "nan" not in repr(s) and "Pre-launch audit" in s._repr_html_()
+    for figure in s.figures.values():
+        figure.savefig(io.BytesIO(), dpi=20)
+
+
+def test_names_from_a_capture_stay_text_and_plots_show_the_data():
+    name = "<b>$\\bad{$\x1b[2J"
+    s = lf.summary(
+        [
+            (cut if n % 2 else good)(n, total=60, client=name if n % 2 else "app", request={"model": "$_$"})
+            for n in range(60)
+        ]
+    )
+    assert "&lt;b&gt;" in s._repr_html_() and "<b>$" not in s._repr_html_() and "\x1b" not in repr(s)
+    assert list(s.figures) == ["Rates", "Causes", "Suspects", "Cuts", "Phases", "Tokens"]
+    for figure in s.figures.values():
+        figure.savefig(io.BytesIO(), dpi=20)
+    assert list(s.figures["Rates"].axes[0].patches[0].get_data().values) == [0, 1] * 30
+    assert max(bar.get_height() for bar in s.figures["Cuts"].axes[0].patches) == 30
+    assert not plot.retries(s).axison
+
+
+def test_the_command_on_an_index_and_on_captures(tmp_path):
+    calls = [empty(n, client="new", headers={"x-request-id": f"r{n}"}) if n % 2 else good(n) for n in range(60)]
+    lf.save(calls, tmp_path / "it's here.jsonl")
+    lf.index(tmp_path / "it's here.jsonl", tmp_path / "index")
+    status, out, _ = run("summary", "index", "--json", "--since", at(20).isoformat(), cwd=tmp_path)
+    result = json.loads(out)
+    assert (status, result["calls"], result["suspects"][0]["attributes"]) == (0, 40, {"client": "new"})
+    status, out, _ = run("summary", "it's here.jsonl", cwd=tmp_path)
+    command = next(line for line in out.splitlines() if "llmforensics diagnose" in line)
+    assert status == 0 and "output_empty" in run(*shlex.split(command)[1:], cwd=tmp_path)[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["gone"], 2, "no such file"),
+        ([SAMPLES / "healthy.jsonl", "--since", "2999-01-01"], 3, "no call matches"),
+        ([SAMPLES / "healthy.jsonl", "--prices", SAMPLES / "healthy.jsonl"], 2, "prices must be JSON"),
+        ([SAMPLES / "healthy.jsonl", "--daily-tokens", "0"], 2, "above 0"),
+    ],
+)
+def test_bad_input_gets_one_line(arguments, status, words, capsys):
+    assert main(["summary", *map(str, arguments)]) == status
+    out, err = capsys.readouterr()
+    assert out == "" and words in err and err.count("\n") == 1

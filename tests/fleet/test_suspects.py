@@ -1,0 +1,94 @@
+from random import Random
+
+import pytest
+
+import llmforensics as lf
+from llmforensics.fleet.traffic import CULPRITS
+from tests.benchmarks.incidents import ONSET_MINUTES, trial
+from tests.fleet.builders import at, cut, empty, good, refused
+
+
+@pytest.mark.parametrize(("seed", "sample"), [(0, 1), (1, 0.1)])
+@pytest.mark.parametrize("incident", CULPRITS)
+def test_a_planted_cause_and_its_onset_are_found(incident, seed, sample):
+    right, minutes_off = trial(incident, seed, sample)
+    assert right and minutes_off <= ONSET_MINUTES
+
+
+@pytest.mark.parametrize(("seed", "sample"), [(0, 1), (1, 0.1), (2, 0.1)])
+def test_nothing_stands_out_in_an_ordinary_day(seed, sample):
+    assert not any(trial(None, seed, sample))
+
+
+def fleet(is_bad, bad=empty, calls=800):
+    dice = Random(1)
+    for n in range(calls):
+        client, region, size = dice.choice("AB"), dice.choice(("eu", "us")), dice.choice((300, 900, 3000, 9000))
+        make = bad if (is_bad(n, client, region, size) and dice.random() < 0.7) or dice.random() < 0.01 else good
+        headers = {"server": "old" if n < 400 else "new"}
+        yield make(n, client=client, prompt=f"{n:<{size}}", labels={"tags": {"region": region}}, headers=headers)
+
+
+@pytest.mark.parametrize(
+    ("is_bad", "expected"),
+    [
+        (lambda n, client, region, size: client == "A" and region == "eu", [{"client": "A", "tag:region": "eu"}]),
+        (lambda n, client, region, size: size == 9000, [{"prompt_bytes": ">= 8192"}]),
+        (lambda n, client, region, size: n >= 400, [{"server": "new"}]),
+        (lambda n, client, region, size: 100 <= n < 300 and client == "B", [{"client": "B"}]),
+        (lambda n, client, region, size: 500 <= n < 650, []),
+    ],
+    ids=["a pair", "long prompts", "a release that reached every call", "one client for a while", "everyone alike"],
+)
+def test_the_suspect_is_what_separates_the_calls_and_not_what_coincides(is_bad, expected):
+    assert [each["attributes"] for each in lf.summary(fleet(is_bad)).suspects] == expected
+
+
+def test_an_incident_may_be_open_at_either_end():
+    early, late = (lf.summary(fleet(rule, refused, 300)) for rule in (lambda n, *_: n < 100, lambda n, *_: n >= 200))
+    assert early.incident["began"] is None and at(90) < early.incident["ended"] < at(110)
+    assert late.incident["ended"] is None and late.incident["trouble"] == "rate_limited"
+    assert late.incident["began_between"][0] <= at(200) <= late.incident["began_between"][1]
+    assert "has not ended" in late.headlines[1] and late.headlines[2].startswith("No attribute stands out")
+
+
+def test_a_client_that_samples_harder_is_no_suspect():
+    dice, calls = Random(2), []
+    for n in range(6000):
+        client, rate = dice.choice((("A", 0.2), ("B", 0.02)))
+        if dice.random() < 0.03:
+            calls.append(empty(n, client=client))
+        elif dice.random() < rate:
+            calls.append(good(n, client=client, labels={"sample_rate": rate}))
+    s = lf.summary(calls)
+    silent = s.rates.iloc[0]
+    assert s.suspects == [] and silent["low"] < 0.03 < silent["high"] < 0.05
+
+
+def test_attributes_that_always_go_together_are_named_together():
+    new = {"model": "m-1-0601", "system_fingerprint": "fp_new"}
+    s = lf.summary(
+        empty(n, head=new) if n > 100 and n % 3 == 0 else good(n, head={"system_fingerprint": f"fp_{n % 2}"})
+        for n in range(300)
+    )
+    assert [each["attributes"] for each in s.suspects] == [{"echoed_model": "m-1-0601"}, {"fingerprint": "fp_new"}]
+    assert "cannot tell it apart from fingerprint = fp_new" in s.headlines[2]
+    assert [(each["after"], each["first_seen"]) for each in s.drift] == [("m-1-0601", at(102)), ("fp_new", at(102))]
+
+
+@pytest.mark.parametrize(
+    ("setting", "measure", "value"),
+    [
+        (lambda dice: {"total": 60 + dice.random() / 5, "last_byte": 59.9}, "total", 60),
+        (lambda dice: {"last_byte": (last := dice.uniform(1, 50)), "total": last + 30}, "silence", 30),
+        (lambda dice: {"last_byte": 0.3, "total": 30.3}, "silence", 30),
+        (lambda dice: {"text": "x" * dice.randint(8060, 8090), "total": dice.uniform(1, 50)}, "bytes", 8192),
+    ],
+)
+def test_cuts_that_cluster_betray_a_setting(setting, measure, value):
+    dice = Random(3)
+    scattered = [cut(n, total=dice.lognormvariate(2.5, 0.5), text="y" * dice.randint(9, 20_000)) for n in range(200)]
+    assert lf.summary(scattered).cuts == []
+    (cluster,) = lf.summary(scattered + [cut(n, **setting(dice)) for n in range(200, 240)]).cuts
+    assert (cluster["measure"], cluster["at"]) == (measure, pytest.approx(value, rel=0.01))
+    assert 40 <= cluster["calls"] < 46
