@@ -26,6 +26,8 @@ _IDS = ("trace_id", "request_id", "response_id")
 _EXAMPLE = [*PLACE, "started", "cause", *_IDS]
 _UNUSED = {*PLACE, *_IDS, "call_id", "url", "finish_reason", "events", "text_chars", "tool_calls", "reasoning_tokens"}
 _MOST_TAGS = 12
+_RAREST_SAMPLE = 1e-6
+_LATEST = 7e9  # a date after 2190, or before 1970, is a placeholder
 
 
 class NoCallsError(CaptureError):
@@ -99,7 +101,8 @@ class Exchanges:
         if name not in self._numbers:
             column = self._table[name]
             if name == "started":
-                self._numbers[name] = column.cast(pa.int64()).to_numpy() / 1e6
+                seconds = column.cast(pa.int64()).to_numpy() / 1e6
+                self._numbers[name] = np.where((seconds >= 0) & (seconds < _LATEST), seconds, np.nan)
             else:
                 self._numbers[name] = (column.fill_null(False) if column.type == pa.bool_() else column).to_numpy()
         return self._numbers[name]
@@ -129,7 +132,8 @@ class Exchanges:
     @cached_property
     def weight(self) -> Array:
         """How many exchanges each row stands for."""
-        return 1 / self["sample_rate"]
+        weight: Array = 1 / np.maximum(self["sample_rate"], _RAREST_SAMPLE)
+        return weight
 
     @cached_property
     def cancelled(self) -> Array:
@@ -148,7 +152,7 @@ class Exchanges:
 
 
 def moment(seconds: float) -> datetime | None:
-    return None if pd.isna(seconds) else datetime.fromtimestamp(min(max(seconds, 0), 253e9), UTC)
+    return None if pd.isna(seconds) else datetime.fromtimestamp(seconds, UTC)
 
 
 def repeated(keys: Array) -> Array:

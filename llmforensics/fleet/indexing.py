@@ -119,7 +119,8 @@ def _new_pieces(store: Store, files: Iterable[str], done: Index) -> list[Piece]:
         if len(kept) < len(indexed.get(source, ())):
             stale_from[source] = kept[-1].end if kept else 0
         done.problems += [problem for piece in kept for problem in piece.problems]
-        done.files_unchanged += not new
+        done.files_unchanged += bool(kept) and not new
+        done.files_skipped += not kept and not new  # it is empty
         pieces += new
     store.drop(stale_from)
     return pieces

@@ -40,7 +40,7 @@ def read_pieces(pieces: list[Piece], hasher: Hasher) -> Result:
             unread += [] if is_note(piece.source) else [unreadable(error, piece.source)]
             continue
         with file:
-            for item, offset in _lines(file, piece.source, piece.start, piece.end) if piece.by_line else _all(piece):
+            for item, offset in _items(file, piece):
                 if isinstance(item, CaptureError):
                     problems.append(item)
                 elif item.llm_call:
@@ -54,9 +54,15 @@ def read_pieces(pieces: list[Piece], hasher: Hasher) -> Result:
     return Result(*rows.tables(), done, others, unread)
 
 
-def _all(piece: Piece) -> Iterator[tuple[Trace | CaptureError, None]]:
-    for calls in read_sources([Path(piece.source)], keep_all=False):
-        yield from ((item, None) for item in (*calls.problems, *calls))
+def _items(file: BinaryIO, piece: Piece) -> Iterator[tuple[Trace | CaptureError, int | None]]:
+    if not piece.by_line:
+        for calls in read_sources([Path(piece.source)], keep_all=False):
+            yield from ((item, None) for item in [*calls.problems, *calls])
+        return
+    try:
+        yield from _lines(file, piece.source, piece.start, piece.end)
+    except OSError as error:
+        yield CaptureError(unreadable(error, piece.source)), None
 
 
 def _lines(file: BinaryIO, source: str, start: int, end: int) -> Iterator[tuple[Trace | CaptureError, int]]:

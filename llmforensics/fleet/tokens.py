@@ -18,6 +18,7 @@ from llmforensics.fleet.pieces import unreadable
 HEADROOM = 1.5
 _CHARS_A_TOKEN = 4  # for a model of which no call has usage
 _MOST_CONVERSATIONS = 10
+_ABSURD = 10**9  # tokens in one call; such a count is taken for none
 
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 PriceTable = Mapping[str, Mapping[str, float]] | str | os.PathLike[str]
@@ -47,9 +48,13 @@ class Usage:
 
     def __init__(self, fleet: Fleet) -> None:
         rows = fleet.rows
+
+        def counted(name: str) -> Array:
+            return np.where(rows[name] < _ABSURD, rows[name], np.nan)
+
         self.fleet, self.models = fleet, rows.labels("model")
-        chars, counted_in, counted_out = rows["output_chars"], rows["input_tokens"], rows["output_tokens"]
-        self.cached = np.fmax(rows["cached_tokens"], 0)
+        chars, counted_in, counted_out = rows["output_chars"], counted("input_tokens"), counted("output_tokens")
+        self.cached = np.fmax(counted("cached_tokens"), 0)
         if (apart := rows.labels("protocol").among(("anthropic_messages",))).any():
             counted_in = counted_in + self.cached * apart  # Anthropic's input_tokens leaves cache reads out
         # Anthropic counts a token or two as a stream begins, and the rest only at its end.

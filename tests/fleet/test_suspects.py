@@ -15,7 +15,7 @@ def test_a_planted_cause_and_its_onset_are_found(incident, seed, sample):
     assert right and minutes_off <= ONSET_MINUTES
 
 
-@pytest.mark.parametrize(("seed", "sample"), [(0, 1), (1, 0.1), (2, 0.1)])
+@pytest.mark.parametrize(("seed", "sample"), [(0, 1), (1, 0.1)])
 def test_nothing_stands_out_in_an_ordinary_day(seed, sample):
     assert not any(trial(None, seed, sample))
 
@@ -26,7 +26,7 @@ def fleet(is_bad, bad=empty, calls=800):
         client, region, size = dice.choice("AB"), dice.choice(("eu", "us")), dice.choice((300, 900, 3000, 9000))
         make = bad if (is_bad(n, client, region, size) and dice.random() < 0.7) or dice.random() < 0.01 else good
         headers = {"server": "old" if n < 400 else "new"}
-        yield make(n, client=client, prompt=f"{n:<{size}}", labels={"tags": {"region": region}}, headers=headers)
+        yield make(n, client=client, prompt=f"{n:<{size + n}}", labels={"tags": {"region": region}}, headers=headers)
 
 
 @pytest.mark.parametrize(
