@@ -13,6 +13,7 @@ from llmforensics.fleet.retries import STORM_ATTEMPTS
 
 _GRID = 128  # edges to try at first; the best pair is then moved call by call
 _MOST_CAUSES = 8
+_FEWEST = 3
 _AS_GOOD = 4.0  # an edge that loses less evidence than this may be the true one
 
 
@@ -56,7 +57,7 @@ def find_incident(fleet: Fleet, kinds: list[Trouble]) -> Incident | None:
     found = []
     for trouble in kinds:
         bad = trouble.bad[trouble.bad < fleet.dated]
-        if len(bad) > 1 and (incident := _Scan(bad, weight[bad], before, squares).best(trouble, len(kinds))):
+        if len(bad) >= _FEWEST and (incident := _Scan(bad, weight[bad], before, squares).best(trouble, len(kinds))):
             found.append(incident)
     best = max((incident.score for incident in found), default=0)
     return next((incident for incident in found if incident.score >= NEARLY * best), None)
@@ -100,7 +101,8 @@ class _Scan:
             start = int(bad[scores.argmax()])
         score, (hits, good, hits_out, good_out) = float(scores.max()), self.counts(start, stop)
         material = hits * (hits_out + good_out) >= MATERIAL * hits_out * (hits + good)
-        if score < needed(kinds * len(bad) ** 2 / 2) or not material:
+        # A long stretch runs between any two bad calls; a short one has a chance to occur at every call.
+        if score < needed(kinds * (len(bad) ** 2 / 2 + end)) or not material:
             return None
         likely = bad[scores >= score - _AS_GOOD]
         earlier = np.arange(likely[0] + 1)[-20_000:]  # it may have begun before the first bad call

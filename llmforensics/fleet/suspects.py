@@ -116,8 +116,8 @@ class _Search:
         )[:20]:
             members = candidate.members()
             as_good = not chosen or candidate.score >= chosen[0].score - bar
-            named = {(a.name, choice) for each in chosen for a, choice in each.parts}
-            again = any((a.name, choice) in named for a, choice in candidate.parts)
+            named = {a.name for each in chosen for a, _ in each.parts}
+            again = any(a.name in named for a, _ in candidate.parts)
             mask = _Attribute("", members.astype(int), np.array([[0.0, 1.0]]), [None])
             if (as_good and not again) or self._scores(mask, self.everything, self.weight * left, bar)[0, 0] >= bar:
                 chosen.append(candidate)

@@ -1,7 +1,7 @@
 """The sentences and tables that every view of a summary shares. They hold no path and no text of a call."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -17,6 +17,7 @@ _TROUBLES = {"retry_storm": "retry storms", "silent_failure": "silent failures",
 _TROUBLES["failure"] = "failures"
 _SHARES = ("rate", "share_of_bad", "share_of_cuts", "day_vs_budget")
 _MOST_ROWS = 40
+_SHARP_ONSET = timedelta(minutes=5)
 
 
 def percent(share: float) -> str:
@@ -76,6 +77,9 @@ def _incident(s: "Summary") -> Iterator[str]:
     if found := s.incident:
         began, ended = found["began"], found["ended"]
         start = f"began at {_time(began)}" if began else "was under way when the traces begin"
+        earliest, latest = found["began_between"] or (None, None)
+        if earliest and latest and latest - earliest > _SHARP_ONSET:
+            start += f" (likely between {_time(earliest, began)} and {_time(latest, began)})"
         end = (
             f"ended at {_time(ended, began)}"
             if ended
@@ -98,7 +102,7 @@ def _incident(s: "Summary") -> Iterator[str]:
             + (f" The traces cannot tell it apart from {' or '.join(twins)}." if twins else "")
         )
     elif found:
-        yield "No attribute stands out: the incident hit all kinds of calls alike."
+        yield "No attribute stands out: as far as these traces show, the incident hit all kinds of calls alike."
     else:
         few = " With so few calls, only a stark difference would show." if s.traces < 100 else ""
         yield f"Nothing stands out: no stretch of time and no attribute has clearly more bad calls.{few}"
@@ -158,21 +162,19 @@ def tables(s: "Summary") -> dict[str, pd.DataFrame]:
         "Retries": pd.DataFrame(s.retries),
         "Phases": s.percentiles[s.percentiles["by"] == "all"].drop(columns=["by", "value"]),
         "Phases by attribute": by_attribute[by_attribute["phase"].isin([waited, "total"])],
-        "Tokens": s.tokens.tail(_MOST_ROWS),
+        "Tokens": s.tokens,
         "Output limits": limits.drop(columns="hidden_by_limit"),
         "Longest conversations": s.conversations.head(5),
         "Pre-launch audit": s.audit,
     }
-    whole = {"Tokens": len(s.tokens)}
-    return {
-        _title(title, whole.get(title, len(frame))): _as_text(frame.head(_MOST_ROWS))
-        for title, frame in frames.items()
-        if len(frame)
-    }
+    return dict(_shown(title, frame) for title, frame in frames.items() if len(frame))
 
 
-def _title(title: str, rows: int) -> str:
-    return f"{title} ({_MOST_ROWS} of {rows:,} rows)" if rows > _MOST_ROWS else title
+def _shown(title: str, frame: pd.DataFrame) -> tuple[str, pd.DataFrame]:
+    if len(frame) > _MOST_ROWS:
+        part = frame.tail(_MOST_ROWS) if "day" in frame else frame.head(_MOST_ROWS)
+        return f"{title} ({_MOST_ROWS} of {len(frame):,} rows)", _as_text(part)
+    return title, _as_text(frame)
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:

@@ -118,7 +118,9 @@ def test_tracebacks_of_the_real_sdks(name, protocol, ask):
 
 def test_a_pasted_command_gives_the_request_and_not_its_key():
     request = json.dumps({"model": "demo-1", "messages": [], "stream": True})
-    command = f"$ curl {CHAT_URL} \\\n -H 'Authorization: Bearer CANARY' -d '{request}'\n"
+    command = (
+        f"$ curl {CHAT_URL} \\\n -H 'Authorization: Bearer CANARY' -d '{request}'\n"
+    )
     (trace,) = lf.load(command + lf.scenario("not_streamed").body.decode())
     assert (look(trace).codes, trace.method) == (["json_for_stream"], "POST")
     assert "CANARY" not in repr(trace.request_headers)
