@@ -46,7 +46,8 @@ def rates(s: "Summary", *, ax: Axes | None = None) -> Axes:
     for number, change in enumerate(s.drift):
         label = "" if number else "new model or\nfingerprint"
         ax.axvline(_days(change["first_seen"]), color=style.INK, linestyle="-.", linewidth=0.8, label=label)
-    return _over_time(ax, s)
+    _over_time(ax, s).set_ylim(bottom=-0.03 * ax.get_ylim()[1])  # or the axis hides a line that lies at 0
+    return ax
 
 
 def causes(s: "Summary", *, ax: Axes | None = None) -> Axes:
