@@ -1,0 +1,73 @@
+"""What a check can conclude, and the conclusions that hold whichever check made the call."""
+
+from typing import Literal
+
+from llmforensics.conformance.sending import Reply
+
+Outcome = Literal["pass", "partial", "fail", "unsupported", "inconclusive", "unreachable"]
+
+_CARRYING_LAYERS = ("status", "media_type", "body", "events")
+_NO_ANSWER_AT_ALL = ("error_in_body", "unknown_shape", "choices_empty", "finish_error")
+_MODELS_OWN_DOING = ("reasoning_exhausted", "content_filtered", "refusal")
+_BUSY = (429, 503, 529)
+
+
+class Verdict(Exception):
+    """An outcome, what was seen, and what to do about it. A check returns one, or raises it to end early.
+
+    Its words never quote an answer.
+    """
+
+    def __init__(self, outcome: Outcome, saw: str, advice: str | None = None) -> None:
+        super().__init__(saw)
+        self.outcome, self.saw, self.advice = outcome, saw, advice
+
+
+def ignored(parameter: str, evidence: str, advice: str, outcome: Outcome = "fail") -> Verdict:
+    return Verdict(outcome, f"{parameter} is accepted but ignored: {evidence}.", advice)
+
+
+def is_refusal(reply: Reply) -> bool:
+    """Whether the server turned the request down in a way that a client can handle. Routers say so with 404."""
+    return reply.trace.status in (400, 404, 405, 422, 501) and "quota_exhausted" not in reply.codes
+
+
+def reached(reply: Reply) -> Reply:
+    """Ends the check unless the server considered the request."""
+    if reply.trace.status in _BUSY or "quota_exhausted" in reply.codes:
+        raise Verdict("inconclusive", reply.summary, reply.action)
+    if reply.trace.status is None:
+        raise Verdict("unreachable", reply.summary, reply.action)
+    return reply
+
+
+def delivered(reply: Reply) -> Reply:
+    """Ends the check unless a whole chat completion with a choice arrived."""
+    if is_refusal(reached(reply)):
+        error = reply.facts.error
+        named = ", ".join(dict.fromkeys(filter(None, (error.code, error.param)))) if error else ""
+        named = f" ({named})" if named and named != str(reply.trace.status) else ""
+        raise Verdict("unsupported", f"The request is refused with status {reply.trace.status}{named}.")
+    if reply.layer in _CARRYING_LAYERS or reply.limit or not reply.facts.choices:
+        raise Verdict("fail", reply.summary, reply.action)
+    forbid(reply, *_NO_ANSWER_AT_ALL)
+    return reply
+
+
+def answered(reply: Reply) -> Reply:
+    """Ends the check unless the model also got as far as answering."""
+    forbid(delivered(reply), *_MODELS_OWN_DOING, outcome="inconclusive")
+    return reply
+
+
+def forbid(reply: Reply, *codes: str, outcome: Outcome | None = None) -> None:
+    """Ends the check on any of these findings. By default a warning is partial, and a failure fails."""
+    for finding in reply.chain.findings:
+        if finding.code in codes:
+            usual: Outcome = "partial" if finding.severity == "warn" else "fail"
+            raise Verdict(outcome or usual, finding.sentence, finding.action)
+
+
+def hit_cap(reply: Reply) -> bool:
+    finish = reply.facts.choices[0].finish if reply.facts.choices else None
+    return finish is not None and finish.kind == "length"

@@ -1,0 +1,171 @@
+"""One call under five budgets, recorded in memory. Redirects are never followed, so the key stays with its host.
+
+httpx's own timeouts start afresh with every byte, so they never end a drip. Here a watchdog cancels the call.
+"""
+
+import asyncio
+import threading
+from concurrent.futures import Future
+from datetime import UTC, datetime
+from time import perf_counter
+from typing import Any
+
+import httpx
+from msgspec.structs import replace
+
+from llmforensics.capture.exchange import Exchange
+from llmforensics.capture.recorder import Recorder
+from llmforensics.checks.finding import seconds
+from llmforensics.conformance.target import Target
+from llmforensics.diagnosis import Diagnosis, diagnose
+from llmforensics.privacy.credentials import SHORTEST_ECHO, _clean_response_body, _spellings, drop_credentials
+from llmforensics.scenarios.draft import Document, compact
+from llmforensics.trace import Ending, How, Trace
+
+MAX_BYTES = 8 * 2**20
+_LOOK_EVERY = 0.2  # seconds
+_SHORTEST_KEY = 6  # overwriting a shorter one, such as "none", would damage the error around it
+_OVERRUNS: dict[str, tuple[How, str]] = {
+    "connect": ("connect", "No connection was made"),
+    "headers": ("timeout", "No response headers came"),
+    "first_event": ("timeout", "The headers came, but no event followed"),
+    "idle": ("idle_timeout", "The answer began, then made no progress"),
+    "total": ("timeout", "The call did not end"),
+}
+
+
+class Reply(Diagnosis):
+    """The diagnosis of a probe's call. `limit` names the budget that cut it off, or `size`."""
+
+    def __init__(self, trace: Trace, target: Target) -> None:
+        super().__init__(trace, target.budgets, show_text=False, fixtures=None)
+        code = (trace.ending and trace.ending.code) or ""
+        self.limit = code.removesuffix("_limit") if code.endswith("_limit") else None
+
+    @property
+    def summary(self) -> str:
+        if self.limit == "size":
+            return f"The body did not end within the probe's limit of {MAX_BYTES >> 20} MiB."
+        if self.limit:
+            return f"{_OVERRUNS[self.limit][1]} within the {self.limit} budget of {seconds(self.budgets[self.limit])}."
+        return super().summary
+
+    @property
+    def action(self) -> str:
+        if self.limit == "size":
+            return "No answer to this prompt is so large: find out what sent it."
+        if self.limit:
+            suspect = "the host, the port and the firewall" if self.limit == "connect" else "the server and its gateway"
+            return f"Check {suspect}. If such a wait is normal there, raise it with --budget {self.limit}=SECONDS."
+        return super().action
+
+    @property
+    def answer(self) -> str:
+        return self._first_text() or ""
+
+
+def send(target: Target, path: str, document: Document | None = None) -> Reply:
+    """POST the document, or GET. It runs in a thread of its own, so that it works beside a notebook's event loop."""
+    body = None if document is None else compact(document)
+    call, interrupted = _Call(target, path, body), threading.Event()
+    threading.Thread(target=lambda: asyncio.run(call.run(interrupted)), daemon=True, name="llmforensics probe").start()
+    try:
+        trace = call.recorder.trace.result()
+    finally:
+        interrupted.set()
+    # A server that refuses a key may quote it, however short it is.
+    shortest = _SHORTEST_KEY if (trace.status or 0) >= 400 else SHORTEST_ECHO
+    secrets = [form for secret in target.secrets if len(secret) >= shortest for form in _spellings(secret)]
+    return Reply(drop_credentials(_clean_response_body(trace, secrets)), target)
+
+
+class _InMemory(Recorder):
+    def __init__(self) -> None:
+        super().__init__(".", max_bytes=MAX_BYTES, entry_point="probe")
+        self.trace: Future[Trace] = Future()
+
+    def note_unfinished(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def finish(self, name: str, trace: Trace, *, always_keep: bool) -> None:
+        self.trace.set_result(trace)
+
+
+class _Call:
+    def __init__(self, target: Target, path: str, body: bytes | None) -> None:
+        self.target, self.recorder = target, _InMemory()
+        try:
+            self.client = httpx.AsyncClient(verify=target.tls, timeout=None, headers=target.headers)
+        except (ImportError, ValueError, httpx.InvalidURL):  # their words may quote the proxy's password
+            raise ValueError("httpx cannot use the proxy in HTTP_PROXY, HTTPS_PROXY or ALL_PROXY") from None
+        self.request = self.client.build_request(
+            "POST" if body else "GET", target.url(path), content=body, extensions={"trace": self._on_step}
+        )
+        trace = Trace(
+            source="probe",
+            format="recorder",
+            started=datetime.now(UTC),
+            method=self.request.method,
+            url=str(self.request.url),
+            request_body=body or b"",
+            llm_call=body is not None,
+        )
+        self.exchange = Exchange(self.recorder, self.request, trace, target.base_url)
+
+    async def run(self, interrupted: threading.Event) -> None:
+        exchange, fetching = self.exchange, asyncio.create_task(self._fetch())
+        try:
+            while not exchange.over and not interrupted.is_set():
+                await asyncio.wait([fetching], timeout=self._look())
+        except Exception as error:  # or the caller would wait for ever
+            self.recorder.trace.set_exception(error)
+        finally:
+            fetching.cancel()
+
+    async def _on_step(self, name: str, details: object) -> None:
+        self.exchange.on_step(name)
+
+    async def _fetch(self) -> None:
+        exchange = self.exchange
+        async with self.client:
+            try:
+                response = await self.client.send(self.request, stream=True)
+                exchange.on_response(response)
+                async for chunk in response.aiter_raw():
+                    exchange.on_chunk(chunk, exchange.released)
+                    if exchange.room < 0:
+                        exchange.finish(Ending("cancel", "size_limit"))
+                    if exchange.over:
+                        return
+                exchange.finish(Ending("complete"))
+            except Exception as error:
+                exchange.on_error(error)
+
+    def _look(self) -> float:
+        """End the call if a budget is spent, and return the seconds until the next look."""
+        exchange, budgets = self.exchange, self.target.budgets
+        phase, since = self._awaited()
+        if phase is None:  # the end marker has come, and the server keeps the connection open
+            exchange.finish(Ending("closed"))
+            return 0
+        deadline, phase = min((since + budgets[phase], phase), (budgets["total"], "total"))
+        left = deadline - (perf_counter() - exchange.began)
+        if left <= 0:
+            exchange.finish(Ending(_OVERRUNS[phase][0], f"{phase}_limit"))
+        return min(left, _LOOK_EVERY)
+
+    def _awaited(self) -> tuple[str | None, float]:
+        """The phase that the call is in, and when its budget began. A stream's keep-alives are not progress."""
+        exchange = self.exchange
+        if exchange.trace.status is None:
+            return "headers" if exchange.step.startswith("http") else "connect", 0
+        progress = exchange.times
+        if exchange.asked.framing not in ("json", None):
+            chunks = exchange.chunks
+            so_far = diagnose(
+                replace(exchange.trace, body=b"".join(chunks), chunk_sizes=[*map(len, chunks)], chunk_times=progress)
+            )
+            if so_far.facts.ended and so_far.facts.streamed and not so_far.facts.events.cut:
+                return None, 0
+            progress = so_far.timeline.progress
+        return ("idle", progress[-1]) if progress else ("first_event", 0)
