@@ -1,6 +1,6 @@
 """What a check can conclude, and the conclusions that hold whichever check made the call."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from llmforensics.conformance.sending import Reply
 
@@ -21,6 +21,11 @@ class Verdict(Exception):
     def __init__(self, outcome: Outcome, saw: str, advice: str | None = None) -> None:
         super().__init__(saw)
         self.outcome, self.saw, self.advice = outcome, saw, advice
+        self.proof: Reply | None = None  # by default, the check's last call
+
+    def shown_by(self, reply: Reply) -> Self:
+        self.proof = reply
+        return self
 
 
 def ignored(parameter: str, evidence: str, advice: str, outcome: Outcome = "fail") -> Verdict:
@@ -65,7 +70,7 @@ def forbid(reply: Reply, *codes: str, outcome: Outcome | None = None) -> None:
     for finding in reply.chain.findings:
         if finding.code in codes:
             usual: Outcome = "partial" if finding.severity == "warn" else "fail"
-            raise Verdict(outcome or usual, finding.sentence, finding.action)
+            raise Verdict(outcome or usual, finding.sentence, finding.action).shown_by(reply)
 
 
 def hit_cap(reply: Reply) -> bool:

@@ -7,6 +7,7 @@ import asyncio
 import threading
 from concurrent.futures import Future
 from datetime import UTC, datetime
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
@@ -21,6 +22,7 @@ from llmforensics.diagnosis import Diagnosis, diagnose
 from llmforensics.privacy.credentials import SHORTEST_ECHO, _clean_response_body, _spellings, drop_credentials
 from llmforensics.scenarios.draft import Document, compact
 from llmforensics.trace import Ending, How, Trace
+from llmforensics.wire.documents import scan_documents
 
 MAX_BYTES = 8 * 2**20
 _LOOK_EVERY = 0.2  # seconds
@@ -62,6 +64,21 @@ class Reply(Diagnosis):
     @property
     def answer(self) -> str:
         return self._first_text() or ""
+
+    @cached_property
+    def document(self) -> Any:
+        """A plain call's body, for the fields that a diagnosis does not read. None if it is not JSON."""
+        return next(iter(scan_documents(self.content.body).documents), None)
+
+    @property
+    def visible_tokens(self) -> int | None:
+        """The output tokens that usage counts for the answer itself, if it tells them from reasoning."""
+        usage, choice = self.facts.usage, self.facts.choices[0]
+        if usage is None or usage.output_tokens is None:
+            return None
+        if not usage.reasoning_tokens and (choice.reasoned or choice.text.think_tags):
+            return None
+        return usage.output_tokens - (usage.reasoning_tokens or 0)
 
 
 def send(target: Target, path: str, document: Document | None = None) -> Reply:

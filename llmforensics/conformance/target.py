@@ -87,11 +87,10 @@ def _checked(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def _protocol_headers(protocol: str, key: str) -> dict[str, str]:
-    if protocol == "anthropic_messages":
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
-    if not key:
-        return {}
-    return {"x-goog-api-key": key} if protocol == "gemini" else {"authorization": f"Bearer {key}"}
+    bearer = {"authorization": f"Bearer {key}"} if key else {}
+    if protocol == "anthropic_messages":  # its current SDK sends a bearer token, and older servers read x-api-key
+        return {"anthropic-version": "2023-06-01"} | bearer | ({"x-api-key": key} if key else {})
+    return {"x-goog-api-key": key} if key and protocol == "gemini" else bearer
 
 
 def _trust(ca_file: str | os.PathLike[str] | None) -> ssl.SSLContext:

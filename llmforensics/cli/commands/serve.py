@@ -1,4 +1,4 @@
-"""Replay a capture or a scenario from a real server; without one, list the scenarios."""
+"""Serve a capture, a scenario or the conforming endpoint; without one, list the scenarios and deviations."""
 
 import argparse
 import re
@@ -11,7 +11,7 @@ from llmforensics.views.terminal import columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    help_text = "a capture, whose calls are played in order; or scenario names joined with +"
+    help_text = "a capture, whose calls are played in order; scenario names joined with +; or conforming[+DEVIATION...]"
     parser.add_argument("paths", nargs="*", metavar="PATH_OR_SCENARIO", help=help_text)
     add_listening_arguments(parser)
     parser.add_argument("--speed", type=float, default=1.0, help="10 is ten times as fast, 0 never waits (1)")
@@ -20,13 +20,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from llmforensics.conformance.reference.deviations import DEVIATIONS
+    from llmforensics.conformance.reference.server import serve_conforming
     from llmforensics.playback.server import serve
     from llmforensics.scenarios.catalogue import SCENARIOS
 
     if not options.paths:
         print(columns([(row.name, row.verdict, row.story) for row in SCENARIOS.values()]))
+        print("\nconforming is an endpoint that passes `llmforensics probe`. Join its deviations with +:")
+        print(columns([(f"+{name}", row.check, row.outcome, row.story) for name, row in DEVIATIONS.items()]))
         return 0
     what = options.paths[0]
+    name, *deviations = what.split("+")
+    if name == "conforming" and len(options.paths) == 1 and not Path(what).is_file():
+        return listen(
+            lambda: serve_conforming(*deviations, seed=options.seed, host=options.host, port=options.port),
+            options,
+            f"Serving {what} under /v1, with the model demo-1",
+        )
     if len(options.paths) > 1 or not re.fullmatch(r"\w[\w+]*", what) or Path(what).exists():
         picked = Picked(options)
         what = [d.trace for _, d in picked]

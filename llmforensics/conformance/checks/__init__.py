@@ -1,0 +1,1 @@
+"""One function a check: it makes its calls through a Session, and gives a Verdict."""

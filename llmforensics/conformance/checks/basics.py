@@ -1,0 +1,148 @@
+"""The model list, a plain answer, its token counts, and errors."""
+
+from llmforensics.checks.finding import count
+from llmforensics.conformance.outcome import Verdict, delivered, forbid, hit_cap, is_refusal, reached
+from llmforensics.conformance.sending import Reply
+from llmforensics.conformance.session import GREETING, Session
+from llmforensics.privacy.labels import label
+from llmforensics.protocols.lookup import dig, objects, strings
+
+MOST_MODELS, FEW_TOKENS = 20, 16
+_NO_SUCH_MODEL = "llmforensics-no-such-model"
+_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
+
+
+def models_endpoint(s: Session) -> Verdict:
+    reply, names = _listed_models(s)
+    if s.target.model not in names:
+        saw = f"{label(s.target.model)} is not in the list of {count(len(names), 'model')}."
+        return Verdict("partial", saw, "Check its spelling, and do not validate model names against the list.")
+    if dig(reply.document, "object") != "list":
+        return Verdict("partial", 'The list lacks "object": "list".', "Read data without checking object.")
+    return Verdict("pass", f"The model is in a list of {len(names)}.")
+
+
+def models_callable(s: Session) -> Verdict:
+    names = _listed_models(s)[1]
+    tried = names[:MOST_MODELS]
+    failed = [name for name in tried if not _can_call(s, name)]
+    if not tried:
+        return Verdict("inconclusive", "The list is empty.")
+    if failed:
+        saw = f"Of {count(len(tried), 'listed model')}, these give no chat answer: "
+        saw += ", ".join(str(label(name)) for name in failed) + "."
+        return Verdict("fail" if failed == tried else "partial", saw, "Try a model before you offer it to users.")
+    return Verdict("pass", f"{len(tried)} of {count(len(names), 'listed model')} were called, and each answered.")
+
+
+def _listed_models(s: Session) -> tuple[Reply, list[str]]:
+    reply = reached(s.send("/v1/models"))
+    if is_refusal(reply) or reply.trace.status in (401, 403):
+        raise Verdict("unsupported", f"GET /models is refused with status {reply.trace.status}.")
+    if reply.trace.status != 200 or reply.limit:
+        raise Verdict("fail", reply.summary, reply.action)
+    listed = dig(reply.document, "data")
+    names = strings([model.get("id") for model in objects(listed)])
+    if not isinstance(listed, list) or len(names) != len(listed):
+        advice = "The SDKs' models.list() cannot read it; keep your own list of models."
+        raise Verdict("fail", "The body is not an object whose data lists models with an id.", advice)
+    return reply, names
+
+
+def _can_call(s: Session, model: str) -> bool:
+    reply = s.call(GREETING, model=model, temperature=None, **{s.cap_field: FEW_TOKENS})
+    if is_refusal(reply) and s.cap_field == "max_tokens":
+        reply = s.call(GREETING, model=model, temperature=None, max_tokens=None, max_completion_tokens=FEW_TOKENS)
+    return bool(reached(reply).facts.choices)
+
+
+def basic_chat(s: Session) -> Verdict:
+    reply = s.ask(GREETING)
+    if reply.verdict == "failed" and not (hit_cap(reply) and reply.answer.strip()):
+        return Verdict("inconclusive" if hit_cap(reply) else "fail", reply.summary, reply.action)
+    forbid(reply, "finish_missing", "media_type_missing", "stop_leaked", "reasoning_leaked")
+    message = dig(objects(dig(reply.document, "choices"))[0], "message")
+    usual = {
+        "id": isinstance(dig(reply.document, "id"), str),
+        "object": dig(reply.document, "object") == "chat.completion",
+        "message.role": dig(message, "role") == "assistant",
+        "message.content": isinstance(dig(message, "content"), str),
+    }
+    if odd := [name for name, fits in usual.items() if not fits]:
+        saw = f"It answers, but these are missing or unusual: {', '.join(odd)}."
+        return Verdict("partial", saw, "Read them leniently: a strictly typed client rejects the response.")
+    return Verdict("pass", f"It answers with {count(len(reply.answer), 'character')} and finish {reply.finish_reason}.")
+
+
+def model_echo(s: Session) -> Verdict:
+    reply = delivered(s.call(GREETING))
+    if reply.facts.model is None:
+        return Verdict("partial", "The response names no model.", "Log the model that you asked for.")
+    forbid(reply, "model_mismatch")
+    alias = "" if dig(reply.document, "model") == s.target.model else ", which reads as an alias"
+    return Verdict("pass", f"The response names {reply.facts.model}{alias}.")
+
+
+def usage_fields(s: Session) -> Verdict:
+    reply = delivered(s.call(GREETING))
+    advice = "Count tokens in the client for cost and limits."
+    counts = [dig(reply.document, "usage", name) for name in _COUNTS]
+    if missing := [name for name, value in zip(_COUNTS, counts, strict=True) if type(value) is not int]:
+        saw = f"usage has no integer {', '.join(missing)}."
+        return Verdict("fail" if len(missing) == len(_COUNTS) else "partial", saw, advice)
+    prompt, completion, total = counts
+    saw = f"{prompt} prompt and {completion} completion tokens make a total of {total}."
+    if prompt <= 0 or completion <= 0:
+        return Verdict("fail", f"The counts cannot be true: {saw}", advice)
+    if prompt + completion != total:
+        return Verdict("partial", saw, "Use total_tokens for cost: the parts do not add up to it.")
+    return Verdict("pass", saw)
+
+
+def cached_tokens(s: Session) -> Verdict:
+    usage = delivered(s.call(GREETING)).facts.usage
+    advice = "Do not count on seeing what the prompt cache saves."
+    if usage is None or usage.cached_tokens is None:
+        return Verdict("partial", "usage has no prompt_tokens_details.cached_tokens.", advice)
+    saw = f"{usage.cached_tokens} of {usage.input_tokens} prompt tokens are reported as cached."
+    return Verdict("pass", saw) if usage.cached_tokens <= (usage.input_tokens or 0) else Verdict("fail", saw, advice)
+
+
+def reasoning_tokens(s: Session) -> Verdict:
+    usage = delivered(s.call(GREETING)).facts.usage
+    if s.reasons and not (usage and usage.reasoning_tokens):
+        saw = "The model reasons, and completion_tokens_details.reasoning_tokens does not count it."
+        return Verdict("partial", saw, "Expect completion_tokens to be far above the answer's length.")
+    if usage is None or usage.reasoning_tokens is None:
+        return Verdict("inconclusive", "The model did not reason, and usage has no field for it.")
+    saw = f"{usage.reasoning_tokens} of {usage.output_tokens} completion tokens are reported as reasoning."
+    if usage.reasoning_tokens > (usage.output_tokens or 0):
+        return Verdict("partial", saw, "Add reasoning_tokens to completion_tokens for cost.")
+    return Verdict("pass", saw)
+
+
+def error_shape(s: Session) -> Verdict:
+    reply = reached(s.call(GREETING, model=_NO_SUCH_MODEL, short=FEW_TOKENS))
+    if reply.trace.status == 200 and reply.facts.choices:
+        advice = "A misspelt model goes unnoticed: check the name against /models, or in each response."
+        return Verdict("partial", "A model that does not exist gets an answer, with status 200.", advice)
+    return _client_error(reply, "An unknown model")
+
+
+def malformed_request(s: Session) -> Verdict:
+    return _client_error(reached(s.call(GREETING, messages=42)), "A number in place of messages")
+
+
+def _client_error(reply: Reply, mistake: str) -> Verdict:
+    status = reply.trace.status or 0
+    saw = f"{mistake} gives status {status}"
+    if reply.limit:
+        return Verdict("fail", reply.summary, reply.action)
+    if status >= 500:
+        return Verdict("fail", f"{saw}.", "SDKs retry a 5xx, and it reads as an outage: validate requests first.")
+    if status < 400:
+        return Verdict("fail", f"{saw}.", "Do not trust the status: look for an answer or an error in each body.")
+    if not (reply.facts.error_keeps_protocol and reply.error_message()):
+        advice = "Go by the status, and log the body as it is."
+        return Verdict("partial", f"{saw}, but no error object with a message.", advice)
+    return Verdict("pass", f"{saw} and an error object.")

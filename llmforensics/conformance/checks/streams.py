@@ -1,0 +1,75 @@
+"""Streams: their shape, usage, characters and pace."""
+
+import re
+
+from llmforensics.checks.finding import count, seconds
+from llmforensics.checks.timing import BURST_GAP
+from llmforensics.conformance.outcome import Verdict, forbid, hit_cap, ignored
+from llmforensics.conformance.session import COUNTING, GREETING, Session
+
+_ECHO = "Repeat this exactly: 你好，世界 🚢"
+_SCRIPTS = {"Chinese": re.compile("[\u4e00-\u9fff]"), "emoji": re.compile("[\U0001f300-\U0001faff]")}
+_FEWEST_EVENTS = 10
+_LONG_DELTA = 40  # characters
+
+
+def stream_shape(s: Session) -> Verdict:
+    reply = s.ask(COUNTING, stream=True)
+    if reply.verdict == "failed" and not (hit_cap(reply) and reply.answer.strip()):
+        return Verdict("inconclusive" if hit_cap(reply) else "fail", reply.summary, reply.action)
+    forbid(reply, "deltas_cumulative", outcome="fail")
+    forbid(reply, "role_missing", "finish_missing", "finish_conflict", "done_missing", "data_after_done")
+    forbid(reply, "event_order", "event_unterminated", "stray_lines", "media_type_missing")
+    events = count(len(reply.facts.events), "event")
+    return Verdict("pass", f"{events} bring a role, text, finish {reply.finish_reason} and [DONE].")
+
+
+def stream_usage(s: Session) -> Verdict:
+    usage = s.ask(GREETING, stream=True, stream_options={"include_usage": True}).facts.usage
+    if not (usage and usage.input_tokens and usage.output_tokens):
+        return ignored("include_usage", "no event counts the tokens", "Count a stream's tokens yourself.", "partial")
+    return Verdict("pass", f"The stream reports {usage.input_tokens} prompt and {usage.output_tokens} output tokens.")
+
+
+def stream_unicode(s: Session) -> Verdict:
+    reply = s.ask(_ECHO, stream=True)
+    # A small model can itself produce bytes that are no character.
+    if "\ufffd" in reply.answer and "\ufffd" in s.ask(_ECHO).answer:
+        return Verdict("inconclusive", "The plain answer has broken characters too, so the model may be their source.")
+    forbid(reply, "text_garbled", outcome="fail")
+    if missing := [name for name, script in _SCRIPTS.items() if not script.search(reply.answer)]:
+        if all(script.search(s.ask(_ECHO).answer) for script in _SCRIPTS.values()) and s.temperature == 0:
+            saw = f"The plain answer has {' and '.join(missing)}, and the stream has none."
+            return Verdict("fail", saw, "Look for a hop that decodes each chunk or token on its own.").shown_by(reply)
+        return Verdict("inconclusive", f"The model wrote no {' and no '.join(missing)}.").shown_by(reply)
+    forbid(reply, "charset_mismatch")
+    return Verdict("pass", "Chinese and emoji arrive whole.")
+
+
+def stream_agreement(s: Session) -> Verdict:
+    def pair(*, fresh: bool) -> tuple[str, str]:
+        return s.ask(COUNTING, fresh=fresh).answer.strip(), s.ask(COUNTING, fresh=fresh, stream=True).answer.strip()
+
+    plain, streamed = pair(fresh=False)
+    if not plain:
+        return Verdict("inconclusive", "The plain answer has no text to compare.")
+    if plain == streamed:
+        return Verdict("pass", f"Both give the same {count(len(plain), 'character')}.")
+    if pair(fresh=True) != (plain, streamed):
+        return Verdict("inconclusive", "The answers vary from call to call, so they cannot be compared.")
+    saw = f"Twice, the stream's {len(streamed)} characters differ from the plain answer's {len(plain)}."
+    return Verdict("fail", saw, "Look for a hop that drops, trims or repeats deltas; do not stream until it is fixed.")
+
+
+def buffering(s: Session) -> Verdict:
+    reply = s.ask(COUNTING, stream=True)
+    forbid(reply, "buffered")
+    times, gaps = reply.timeline.progress, reply.timeline.gaps
+    if max(reply.facts.events.text_chars) == len(reply.answer) >= _LONG_DELTA:
+        advice = "Streaming is only imitated: expect the first text no sooner than the last."
+        return Verdict("partial", f"All {len(reply.answer)} characters come in one event.", advice)
+    saw = f"{count(len(times), 'event')} arrive between {seconds(times[0])} and {seconds(times[-1])}"
+    paced = sum(gap > BURST_GAP for gap in gaps) > len(gaps) / 5 or times[0] < times[-1] / 2
+    if len(times) < _FEWEST_EVENTS or not paced:
+        return Verdict("inconclusive", f"{saw}: too few or too fast to tell.")
+    return Verdict("pass", f"{saw}.")

@@ -1,0 +1,78 @@
+"""Tool calls. The choice is forced, so that a weak model is not taken for a broken endpoint."""
+
+from contextlib import suppress
+from typing import Any
+
+from llmforensics.checks.finding import count
+from llmforensics.conformance.checks.basics import FEW_TOKENS
+from llmforensics.conformance.outcome import Verdict, answered, delivered, forbid, hit_cap, ignored, is_refusal
+from llmforensics.conformance.sending import Reply
+from llmforensics.conformance.session import Session
+
+_ONE, _TWO = "What is the tide in Oslo?", "What is the tide in Oslo and in Lima? Look up both at once."
+_NAME = "get_tide"
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"port": {"type": "string", "enum": ["Oslo", "Lima"]}},
+    "required": ["port"],
+}
+_TOOL = {"name": _NAME, "description": "Look up the tide in one port.", "parameters": _PARAMETERS}
+# OpenAI itself finishes a named choice with stop, so "required" goes first.
+_CHOICES: tuple[Any, ...] = ("required", {"type": "function", "function": {"name": _NAME}}, "auto")
+
+
+def tool_calls(s: Session) -> Verdict:
+    reply = _call_tools(s, _ONE)
+    return Verdict("pass", f"The call has an id and JSON arguments in a string; the finish is {reply.finish_reason}.")
+
+
+def streamed_tool_calls(s: Session) -> Verdict:
+    fragments = sum(map(bool, _call_tools(s, _ONE, stream=True).facts.events.tool_chars))
+    return Verdict("pass", f"The arguments join by index from {count(fragments, 'fragment')}.")
+
+
+def parallel_tool_calls(s: Session) -> Verdict:
+    calls = _call_tools(s, _TWO, stream=True, parallel_tool_calls=True).facts.choices[0].tools
+    if len(calls) < 2:
+        return Verdict("inconclusive", "The model made only one call.")
+    return Verdict("pass", f"{len(calls)} streamed calls each have their own index and id.")
+
+
+def _call_tools(s: Session, prompt: str, **fields: Any) -> Reply:
+    """Ends the check unless the answer is well-formed tool calls."""
+    for choice in _CHOICES:
+        reply = s.call(prompt, tools=[{"type": "function", "function": _TOOL}], tool_choice=choice, **fields)
+        if not is_refusal(reply):
+            break
+    if not answered(reply).facts.choices[0].tools:
+        raise _why_no_call(s, prompt, reply, forced=choice != "auto").shown_by(reply)
+    forbid(reply, "tool_args_not_string")
+    if hit_cap(reply):
+        raise Verdict("inconclusive", "The model was still writing its calls at the token cap.")
+    forbid(reply, "tool_args_invalid", "tool_call_malformed", "tool_index_missing", "finish_missing")
+    if any(call.name != _NAME for call in reply.content.answer.choices[reply.facts.choices[0].index].tools.values()):
+        advice = "Check each name before you dispatch; in a stream, take it from the first fragment only."
+        raise Verdict("partial", "The call names a tool that was not offered.", advice)
+    if choice != "required":
+        advice = "Check that a call was made." if choice == "auto" else "Name the tool that must be called."
+        raise Verdict("partial", 'Tools work, but tool_choice "required" is refused.', advice)
+    if reply.finish_reason != "tool_calls":
+        saw = f"The call is well formed, but the finish is {reply.finish_reason}, not tool_calls."
+        raise Verdict("partial", saw, "Look for tool calls whatever the finish reason says.")
+    return reply
+
+
+def _why_no_call(s: Session, prompt: str, reply: Reply, *, forced: bool) -> Verdict:
+    forbid(reply, "tool_call_in_text", outcome="fail")
+    if not forced:
+        return Verdict("inconclusive", "A forced tool_choice is refused, and the model chose to call nothing.")
+    with suppress(Verdict):  # without this control, the rest still holds
+        # Streams count tokens only if asked to, so both calls are plain.
+        offered = s.call(prompt, tools=[{"type": "function", "function": _TOOL}], short=FEW_TOKENS)
+        first, second = (delivered(each).facts.usage for each in (offered, s.call(prompt, short=FEW_TOKENS)))
+        if first and second and first.input_tokens and first.input_tokens == second.input_tokens:
+            evidence = f"the prompt has {first.input_tokens} tokens with it and without, so the model never sees it"
+            return ignored("tools", evidence, "Use a chat template or a route that supports tools.")
+    if hit_cap(reply):
+        return Verdict("inconclusive", "The model wrote text up to the token cap, and had made no call by then.")
+    return ignored("A forced tool_choice", "the answer has no call", "Check that a call was made, and retry if not.")

@@ -1,0 +1,125 @@
+"""The on-call probe: one plain and one streamed call. Is it them, or is it us?"""
+
+import json
+import os
+from collections.abc import Mapping
+from random import Random
+from typing import Any, Literal
+from urllib.parse import quote
+
+from msgspec import to_builtins
+
+from llmforensics.calls import Calls
+from llmforensics.conformance.outcome import Outcome, hit_cap
+from llmforensics.conformance.sending import Reply, send
+from llmforensics.conformance.session import COUNTING
+from llmforensics.conformance.stopping import explain
+from llmforensics.conformance.target import Target
+from llmforensics.privacy.labels import label
+from llmforensics.scenarios.draft import Draft
+from llmforensics.scenarios.voices import PROMPT, VOICES
+
+BUDGETS = {"connect": 5.0, "headers": 30.0, "first_event": 30.0, "idle": 10.0, "total": 60.0}
+TOKEN_CAP = 256
+Suspect = Literal["application", "upstream", "settings"]
+_SETTINGS = {"auth_failed", "not_found", "bad_request", "redirected", "html_page"}
+_WHERE: dict[Suspect, str] = {
+    "application": "Look in the application: the same endpoint answers the probe. Compare its base URL, key, model "
+    "and parser with the probe's, and record its own call with lf.record.",
+    "upstream": "Look upstream: the probe has this trouble too, with none of the application's code.",
+    "settings": "Look upstream, beginning with the address, key and model: the probe is turned away too.",
+}
+
+
+class Quick:
+    """`plain` and `streamed` are diagnoses, and `look` says where the fault is."""
+
+    def __init__(self, target: Target, plain: Reply, streamed: Reply) -> None:
+        self.base_url, self.model, self.protocol = target.base_url, target.model, target.protocol
+        self.plain, self.streamed = plain, streamed
+        self.replies = {"plain": plain, "streamed": streamed}
+        self.calls = Calls([plain.trace, streamed.trace])
+        self.outcomes = {name: _outcome(reply) for name, reply in self.replies.items()}
+        self.problems = {
+            name: explain(reply, target) for name, reply in self.replies.items() if self.outcomes[name] != "pass"
+        }
+        turned_away = all(_SETTINGS & set(reply.codes) for reply in self.replies.values())
+        self.look: Suspect = "settings" if turned_away else "upstream" if self.problems else "application"
+        self.conclusion = _WHERE[self.look]
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = [
+            {
+                "name": name,
+                "outcome": self.outcomes[name],
+                **measures(reply),
+                "phases": reply.timeline.phases,
+                "findings": reply.codes,
+                "problem": self.problems.get(name),
+            }
+            for name, reply in self.replies.items()
+        ]
+        about = {"base_url": self.base_url, "model": self.model, "protocol": self.protocol}
+        return dict(to_builtins({**about, "checks": checks, "look": self.look, "conclusion": self.conclusion}))
+
+    def __repr__(self) -> str:
+        from llmforensics.views.probe_text import quick_text
+
+        return quick_text(self)
+
+
+def quick(
+    base_url: str | None,
+    model: str,
+    *,
+    protocol: str = "openai_chat",
+    max_tokens: int | None = None,
+    budgets: Mapping[str, float] | None = None,
+    key_env: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    ca_file: str | os.PathLike[str] | None = None,
+) -> Quick:
+    """Send one plain and one streamed call, in any of the five protocols. The settings are those of `probe`."""
+    if protocol not in VOICES:
+        raise ValueError(f"{protocol!r} is not a protocol; the protocols are {', '.join(VOICES)}")
+    if max_tokens is not None and max_tokens < 1:
+        raise ValueError("the token cap must be above 0")
+    settings: dict[str, Any] = {"key_env": key_env, "headers": headers, "ca_file": ca_file, "budgets": budgets}
+    target = Target(base_url, model, protocol=protocol, default_budgets=BUDGETS, **settings)
+    return Quick(target, *(_call(target, max_tokens or TOKEN_CAP, stream=stream) for stream in (False, True)))
+
+
+def measures(reply: Reply) -> dict[str, Any]:
+    return {
+        "status": reply.trace.status,
+        "media_type": label((reply.trace.header("content-type") or "").partition(";")[0].strip()),
+        "events": len(reply.facts.events),
+        "characters": len(reply.answer),
+        "finish": reply.finish_reason,
+    }
+
+
+def _call(target: Target, cap: int, *, stream: bool) -> Reply:
+    model = quote(target.model.removeprefix("models/")) if target.protocol == "gemini" else target.model  # in a path
+    draft = Draft(protocol=target.protocol, stream=stream, dice=Random(), id="", model=model, answered_by="", limit=cap)
+    path, request = VOICES[target.protocol].ask(draft)
+    # The scenarios' own question has a long answer; counting is short, and gives enough events to show buffering.
+    request = json.loads(json.dumps(request).replace(PROMPT, COUNTING))
+    if target.protocol != "openai_chat":
+        return send(target, path, request)
+    # More servers take the older name and no options. Those that insist on the newer name say so.
+    del request["max_completion_tokens"]
+    request.pop("stream_options", None)
+    reply = send(target, path, request | {"max_tokens": cap})
+    if reply.trace.status == 400 and "max_completion_tokens" in (reply.error_message() or ""):
+        return send(target, path, request | {"max_completion_tokens": cap})
+    return reply
+
+
+def _outcome(reply: Reply) -> Outcome:
+    """An answer that runs into the probe's own token cap has still come all the way."""
+    if reply.trace.status is None:
+        return "unreachable"
+    if reply.limit or (reply.verdict == "failed" and not (reply.layer == "finish" and hit_cap(reply))):
+        return "fail"
+    return "partial" if "buffered" in reply.codes else "pass"

@@ -1,0 +1,1 @@
+"""The bundled endpoint: it conforms, until a deviation is switched on."""

@@ -1,0 +1,113 @@
+"""From a request's bytes to the events of its answer, with the deviations that are on."""
+
+import json
+from collections.abc import Iterator
+from random import Random
+
+import msgspec
+
+from llmforensics.conformance.reference.model import Request, apply_stop, generate, tokens
+from llmforensics.protocols.lookup import dig
+from llmforensics.scenarios.draft import Document, Draft, Event
+from llmforensics.scenarios.voices import CREATED, VOICES
+
+MODELS = ("demo-1", "demo-2")
+_VOICE = VOICES["openai_chat"]
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+    def document(self, on: frozenset[str]) -> object:
+        return {"error": str(self)} if "string_errors" in on else _VOICE.error(self.status, self.code, str(self)).data
+
+
+def model_list(on: frozenset[str]) -> object:
+    if "no_model_list" in on:
+        raise RefusalError(404, "not_found", "There is no such route.")
+    names = [*MODELS, "demo-0"] if "retired_model" in on else MODELS
+    models = [{"id": name, "object": "model", "created": CREATED, "owned_by": "llmforensics"} for name in names]
+    return models if "bare_model_list" in on else {"object": "list", "data": models}
+
+
+def complete(body: bytes, on: frozenset[str], dice: Random) -> Draft:
+    """The first choice's draft, holding the events of all choices."""
+    request = _read(body, on)
+    drafts = [generate(request, on, dice) for _ in range(request.n or 1)]
+    generated = sum(draft.output_tokens for draft in drafts)
+    for draft in drafts:
+        apply_stop(draft, request, on)
+    first, said = drafts[0], [_say(index, draft, request, on) for index, draft in enumerate(drafts)]
+    usage = _usage(request, drafts, generated if "bills_past_stop" in on else sum(d.output_tokens for d in drafts), on)
+    head = said[0][0] | {"choices": []}
+    if not first.stream:
+        document = head | {"choices": [documents[0]["choices"][0] for documents in said]}
+        first.events = [Event(document if "no_usage" in on else document | {"usage": usage})]
+        return first
+    first.events = [Event(document | {"id": head["id"]}) for documents in said for document in documents]
+    first.events += [Event(head | {"usage": usage})] if dig(request.stream_options, "include_usage") else []
+    first.events += [] if "no_done" in on else [Event("[DONE]")]
+    return first
+
+
+def _read(body: bytes, on: frozenset[str]) -> Request:
+    try:
+        fields = msgspec.json.decode(body, type=Document)
+        request = msgspec.convert({name: fields[name] for name in fields if f"ignores_{name}" not in on}, Request)
+    except (ValueError, RecursionError) as error:
+        raise RefusalError(500 if "crashes_on_bad_request" in on else 400, "invalid_request", str(error)) from None
+    if request.model not in MODELS and "any_model" not in on:
+        raise RefusalError(404, "model_not_found", f"The models are {' and '.join(MODELS)}.")
+    for name in fields:
+        if f"rejects_{name}" in on:
+            hint = " Use max_completion_tokens instead." * (name == "max_tokens")
+            raise RefusalError(400, "unsupported_parameter", f"This model does not take {name}.{hint}")
+    return request
+
+
+def _say(index: int, draft: Draft, request: Request, on: frozenset[str]) -> list[Document]:
+    """One choice's documents, without usage and end marker."""
+    if draft.stream and "trims_deltas" in on:
+        draft.text = [piece.strip() for piece in draft.text]
+    if draft.stream and "splits_characters" in on:
+        draft.text = [piece if max(piece) < "\U00010000" else "\ufffd\ufffd" for piece in draft.text]
+    documents = [event.data for event in _VOICE.say(draft) if dig(event.data, "choices")]
+    for document in documents:
+        document.pop("usage", None)
+        choice = document["choices"][0]
+        message = choice.get("message") or choice["delta"]
+        choice["index"] = index
+        if request.logprobs:
+            choice["logprobs"] = {"content": list(_scores(message.get("content") or "", request.top_logprobs or 0))}
+        if draft.stream and "no_role" in on:
+            message.pop("role", None)
+        for call in message.get("tool_calls", ()):
+            _bend(call, on, streamed=draft.stream)
+    return documents
+
+
+def _bend(call: Document, on: frozenset[str], *, streamed: bool) -> None:
+    if "object_arguments" in on and not streamed:
+        call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    if "one_tool_index" in on and streamed:
+        call["index"] = 0
+    if "no_tool_index" in on:
+        call.pop("index", None)
+
+
+def _scores(text: str, alternatives: int) -> Iterator[Document]:
+    for token in tokens(text):
+        others = [{"token": token + "s" * n, "logprob": -0.5 - n, "bytes": None} for n in range(alternatives)]
+        yield {"token": token, "logprob": -0.5, "bytes": None, "top_logprobs": others}
+
+
+def _usage(request: Request, drafts: list[Draft], output: int, on: frozenset[str]) -> Document:
+    prompt = len(tokens(json.dumps([request.messages, request.tools])))
+    usage: Document = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+    if "no_cached_tokens" not in on:
+        usage["prompt_tokens_details"] = {"cached_tokens": 0}
+    if "uncounted_reasoning" not in on:
+        usage["completion_tokens_details"] = {"reasoning_tokens": sum(len(draft.reasoning) for draft in drafts)}
+    return usage

@@ -1,0 +1,147 @@
+"""Runs the checks against an endpoint."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from llmforensics.calls import Calls
+from llmforensics.conformance.catalogue import CHECKS, choose
+from llmforensics.conformance.files import load_result
+from llmforensics.conformance.outcome import Verdict
+from llmforensics.conformance.result import NOT_RUN, Record, Result, Row, worst
+from llmforensics.conformance.sending import Reply
+from llmforensics.conformance.session import Session
+from llmforensics.conformance.stopping import explain, has_gone_away, is_dead_end, outcome_after
+from llmforensics.conformance.target import Target
+
+BUDGETS = {"connect": 10.0, "headers": 60.0, "first_event": 60.0, "idle": 30.0, "total": 120.0}
+TOKEN_CAP, REASONING_CAP, MOST_REPEATS = 128, 2048, 100
+
+
+class Plan(NamedTuple):
+    checks: list[str]
+    required: list[str]
+    repeats: int
+    cap: int
+    reasoning_cap: int
+
+
+class _Run(NamedTuple):
+    verdict: Verdict
+    replies: list[Reply]
+
+
+def plan(checks: str | Iterable[str], require: str | Iterable[str], repeats: int, max_tokens: int | None) -> Plan:
+    required = choose(require)
+    if not (names := choose([*choose(checks), *required])):
+        raise ValueError("no check is chosen")
+    if not 1 <= repeats <= MOST_REPEATS:
+        raise ValueError(f"the number of repeats must be from 1 to {MOST_REPEATS}")
+    if max_tokens is not None and max_tokens < 1:
+        raise ValueError("the token cap must be above 0")
+    return Plan(names, required, repeats, max_tokens or TOKEN_CAP, max_tokens or REASONING_CAP)
+
+
+def probe(
+    base_url: str | None,
+    model: str,
+    *,
+    checks: str | Iterable[str] = "default",
+    require: str | Iterable[str] = (),
+    baseline: Result | str | os.PathLike[str] | None = None,
+    repeats: int = 1,
+    max_tokens: int | None = None,
+    budgets: Mapping[str, float] | None = None,
+    key_env: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    ca_file: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Find out what an OpenAI-compatible endpoint can be relied on for; docs/probe.md explains the settings.
+
+    The key is read from LLM_API_KEY, or the variable that `key_env` names. A base URL of None means LLM_BASE_URL.
+    """
+    wanted = plan(checks, require, repeats, max_tokens)
+    target = Target(
+        base_url, model, key_env=key_env, headers=headers, ca_file=ca_file, default_budgets=BUDGETS, budgets=budgets
+    )
+    if baseline is not None and not isinstance(baseline, Result):
+        baseline = load_result(baseline)
+    if baseline and not set(baseline.outcomes) & set(wanted.checks):
+        raise ValueError("the baseline has none of the chosen checks")
+    started, session = datetime.now(UTC), Session(target, wanted.cap, wanted.reasoning_cap)
+    runs, last_straw = _run_checks(session, wanted, progress)
+    # With the model list last, a call has the same number whether or not `diagnose` is given --all.
+    replies = sorted(session.replies, key=lambda reply: not reply.trace.llm_call)
+    numbers = {reply: number for number, reply in enumerate(replies)}
+    record = Record(
+        base_url=target.base_url,
+        model=model,
+        started=started,
+        seconds=round((datetime.now(UTC) - started).total_seconds(), 1),
+        stopped=last_straw and explain(last_straw, target),
+        checks=[_row(name, runs[name], numbers) for name in wanted.checks],
+        required=wanted.required,
+    )
+    result = Result(record, Calls(reply.trace for reply in replies))
+    record.changes = baseline and result.changes_since(baseline)
+    return result
+
+
+def _run_checks(session: Session, wanted: Plan, progress: bool | None) -> tuple[dict[str, list[_Run]], Reply | None]:
+    """Each check's runs, and the call that ended the probe early."""
+    runs: dict[str, list[_Run]] = {name: [] for name in wanted.checks}
+    hidden = not (sys.stderr.isatty() or "ipykernel" in sys.modules if progress is None else progress)
+    with tqdm(total=len(runs) * wanted.repeats, desc="first call", unit="check", leave=False, disable=hidden) as bar:
+        if is_dead_end(first := session.begin()):
+            return _after_dead_end(session, first, wanted.checks), first
+        for _ in range(wanted.repeats):
+            for name in runs:
+                if has_gone_away(session.replies):
+                    last = session.replies[-1]
+                    return {name: runs[name] or [_not_run(last)] for name in runs}, last
+                bar.set_description(name)
+                runs[name].append(_run(session, name))
+                bar.update()
+            session.shared.clear()
+    return runs, None
+
+
+def _run(session: Session, name: str) -> _Run:
+    session.used = []
+    try:
+        verdict = CHECKS[name].run(session)
+    except Verdict as early:
+        verdict = early
+    return _Run(verdict, session.used)
+
+
+def _after_dead_end(session: Session, first: Reply, names: list[str]) -> dict[str, list[_Run]]:
+    runs = {name: [_not_run(first)] for name in names}
+    turned_away = {"html_page", "auth_failed", "quota_exhausted"} & set(first.codes)
+    if "basic_chat" in runs and first.trace.status in (200, 400, 422, 500) and not turned_away:
+        runs["basic_chat"] = [_Run(Verdict("fail", first.summary, first.action), [first])]
+    if "models_endpoint" in runs and first.facts.error_keeps_protocol and first.trace.status in (400, 404):
+        runs["models_endpoint"] = [_run(session, "models_endpoint")]  # the model's name may be what is wrong
+    return runs
+
+
+def _not_run(cause: Reply) -> _Run:
+    return _Run(Verdict(outcome_after(cause), NOT_RUN), [cause])
+
+
+def _row(name: str, runs: list[_Run], numbers: dict[Reply, int]) -> Row:
+    """Of several runs, the worst speaks."""
+    outcomes = [run.verdict.outcome for run in runs]
+    outcome = worst(outcomes)
+    verdict, replies = runs[outcomes.index(outcome)]
+    share = f" ({outcomes.count(outcome)} of {len(runs)} runs)" if len(set(outcomes)) > 1 else ""
+    telling = replies[::-1] if verdict.proof is None else [verdict.proof]
+    calls = dict.fromkeys(numbers[reply] for reply in [*telling, *(reply for run in runs for reply in run.replies)])
+    return Row(
+        name=name, outcome=outcome, saw=verdict.saw + share, advice=verdict.advice, calls=list(calls), runs=outcomes
+    )

@@ -1,0 +1,64 @@
+"""A probe's plan and results for a terminal."""
+
+from typing import TYPE_CHECKING
+
+from llmforensics.checks.finding import count, seconds
+from llmforensics.conformance.catalogue import CHECKS
+from llmforensics.conformance.oncall import Quick, measures
+from llmforensics.conformance.result import SCOPE, Result
+from llmforensics.privacy.labels import printable
+from llmforensics.views.probe_wording import closing, heading, rows_to_show, totals
+from llmforensics.views.terminal import _wrap, columns
+
+if TYPE_CHECKING:
+    from llmforensics.conformance.comparing import Matrix
+    from llmforensics.conformance.running import Plan
+
+_QUICK_PHASES = ("connect", "headers", "first_event", "first_text", "idle", "total")
+
+
+def plan_text(plan: "Plan") -> str:
+    checks = {name: CHECKS[name] for name in plan.checks}
+    rows = [(name, f"{check.answers * plan.cap:,}", check.asks) for name, check in checks.items()]
+    answers = 1 + plan.repeats * sum(check.answers for check in checks.values())
+    lines = [
+        f"{count(len(rows), 'check')}, {count(plan.repeats, 'time')} each: at most {answers * plan.cap:,} output "
+        f"tokens, {plan.cap:,} for an answer.",
+        plan.reasoning_cap > plan.cap
+        and f"A model that reasons gets {plan.reasoning_cap:,} for an answer, and so at most "
+        f"{answers * plan.reasoning_cap + plan.cap:,}.",
+        "The caps hold if the endpoint honours them. Nothing was sent.",
+    ]
+    return "\n".join([columns([("check", "token cap", "question"), *rows]), "", *filter(None, lines)])
+
+
+def result_text(result: Result, width: int = 100) -> str:
+    lines, rows = [printable(heading(result)), ""], rows_to_show(result)
+    margin = max((len(row.name) for row in rows), default=0) + 2
+    for row in rows:
+        label = f"{printable(row.name):<{margin}}{row.outcome.upper() if row.outcome == 'fail' else row.outcome:<14}"
+        proof = f" (call {row.calls[0]})" if row.calls and row.outcome != "pass" else ""
+        lines.append(_wrap(label, " ".join(filter(None, (row.saw, row.advice))) + proof, width))
+    lines += [""] * bool(rows) + [_wrap(f"{name:<13}", text, width) for name, text in closing(result)]
+    return "\n".join([*lines, _wrap("", f"{totals(result)} {SCOPE}", width)])
+
+
+def quick_text(quick: Quick, width: int = 100) -> str:
+    replies = quick.replies.values()
+    measured = [measures(reply) for reply in replies]
+    rows = [("", *quick.replies), ("outcome", *quick.outcomes.values())]
+    rows += [(name, *("-" if each[name] is None else str(each[name]) for each in measured)) for name in measured[0]]
+    for phase in _QUICK_PHASES:
+        times = (reply.timeline.phases[phase] for reply in replies)
+        rows.append((phase, *("-" if time is None else seconds(time) for time in times)))
+    lines = [printable(f"{quick.model} at {quick.base_url} ({quick.protocol})"), ""]
+    lines += [columns([(name.replace("_", " "), *cells) for name, *cells in rows]), ""]
+    lines += [_wrap(f"{name:<10}", problem.summary, width) for name, problem in quick.problems.items()]
+    actions = dict.fromkeys(problem.action for problem in quick.problems.values())
+    lines += [_wrap(f"{'Next':<10}", action, width) for action in actions] + [""] * bool(actions)
+    return "\n".join([*lines, _wrap("", quick.conclusion, width)])
+
+
+def matrix_text(matrix: "Matrix") -> str:
+    rows = [("check", *matrix.results), *((name, *row) for name, row in matrix.rows.items())]
+    return columns([[printable(cell or "-") for cell in row] for row in rows])
