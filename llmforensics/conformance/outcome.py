@@ -62,6 +62,14 @@ def delivered(reply: Reply) -> Reply:
 def answered(reply: Reply) -> Reply:
     """Ends the check unless the model also got as far as answering."""
     forbid(delivered(reply), *_MODELS_OWN_DOING, outcome="inconclusive")
+    forbid(reply, "output_empty", "reasoning_only")
+    return reply
+
+
+def sound(reply: Reply) -> Reply:
+    """Ends the check if the diagnosis fails, unless that is only the probe's own cap cutting a long answer."""
+    if reply.verdict == "failed" and not (hit_cap(reply) and reply.layer == "finish"):
+        raise Verdict("fail", reply.summary, reply.action)
     return reply
 
 

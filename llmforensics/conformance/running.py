@@ -83,12 +83,12 @@ def probe(
         model=model,
         started=started,
         seconds=round((datetime.now(UTC) - started).total_seconds(), 1),
-        stopped=last_straw and explain(last_straw, target),
+        stopped=explain(last_straw, target) if last_straw else None,
         checks=[_row(name, runs[name], numbers) for name in wanted.checks],
         required=wanted.required,
     )
     result = Result(record, Calls(reply.trace for reply in replies))
-    record.changes = baseline and result.changes_since(baseline)
+    record.changes = result.changes_since(baseline) if baseline else None
     return result
 
 

@@ -29,7 +29,7 @@ class Session:
 
     def begin(self) -> Reply:
         """A plain call. Some models refuse a temperature or `max_tokens`, and those that reason need room."""
-        for self.cap_field, self.temperature in product(("max_tokens", "max_completion_tokens"), (0, None)):  # noqa: B020
+        for self.cap_field, self.temperature in product(("max_tokens", "max_completion_tokens"), (0, None)):
             if (reply := self.call(GREETING)).trace.status not in (400, 422, 500):
                 break
         if reply.facts.choices:

@@ -21,15 +21,13 @@ def plan_text(plan: "Plan") -> str:
     checks = {name: CHECKS[name] for name in plan.checks}
     rows = [(name, f"{check.answers * plan.cap:,}", check.asks) for name, check in checks.items()]
     answers = 1 + plan.repeats * sum(check.answers for check in checks.values())
-    lines = [
-        f"{count(len(rows), 'check')}, {count(plan.repeats, 'time')} each: at most {answers * plan.cap:,} output "
-        f"tokens, {plan.cap:,} for an answer.",
-        plan.reasoning_cap > plan.cap
-        and f"A model that reasons gets {plan.reasoning_cap:,} for an answer, and so at most "
-        f"{answers * plan.reasoning_cap + plan.cap:,}.",
-        "The caps hold if the endpoint honours them. Nothing was sent.",
-    ]
-    return "\n".join([columns([("check", "token cap", "question"), *rows]), "", *filter(None, lines)])
+    lines = [columns([("check", "token cap", "question"), *rows]), ""]
+    most = f"at most {answers * plan.cap:,} output tokens, {plan.cap:,} for an answer"
+    lines.append(f"{count(len(rows), 'check')}, {count(plan.repeats, 'time')} each: {most}.")
+    if plan.reasoning_cap > plan.cap:
+        most = f"at most {answers * plan.reasoning_cap + plan.cap:,}"
+        lines.append(f"A model that reasons gets {plan.reasoning_cap:,} for an answer, and so {most}.")
+    return "\n".join([*lines, "The caps hold if the endpoint honours them. Nothing was sent."])
 
 
 def result_text(result: Result, width: int = 100) -> str:
@@ -53,7 +51,10 @@ def quick_text(quick: Quick, width: int = 100) -> str:
         rows.append((phase, *("-" if time is None else seconds(time) for time in times)))
     lines = [printable(f"{quick.model} at {quick.base_url} ({quick.protocol})"), ""]
     lines += [columns([(name.replace("_", " "), *cells) for name, *cells in rows]), ""]
-    lines += [_wrap(f"{name:<10}", problem.summary, width) for name, problem in quick.problems.items()]
+    summaries = {name: problem.summary for name, problem in quick.problems.items()}
+    if len(summaries) == 2 and summaries["plain"] == summaries["streamed"]:
+        summaries = {"both": summaries["plain"]}
+    lines += [_wrap(f"{name.title():<10}", summary, width) for name, summary in summaries.items()]
     actions = dict.fromkeys(problem.action for problem in quick.problems.values())
     lines += [_wrap(f"{'Next':<10}", action, width) for action in actions] + [""] * bool(actions)
     return "\n".join([*lines, _wrap("", quick.conclusion, width)])

@@ -1,7 +1,7 @@
 """The model list, a plain answer, its token counts, and errors."""
 
 from llmforensics.checks.finding import count
-from llmforensics.conformance.outcome import Verdict, delivered, forbid, hit_cap, is_refusal, reached
+from llmforensics.conformance.outcome import Verdict, delivered, forbid, is_refusal, reached, sound
 from llmforensics.conformance.sending import Reply
 from llmforensics.conformance.session import GREETING, Session
 from llmforensics.privacy.labels import label
@@ -50,16 +50,19 @@ def _listed_models(s: Session) -> tuple[Reply, list[str]]:
 
 
 def _can_call(s: Session, model: str) -> bool:
-    reply = s.call(GREETING, model=model, temperature=None, **{s.cap_field: FEW_TOKENS})
-    if is_refusal(reply) and s.cap_field == "max_tokens":
+    reply = s.call(GREETING, model=model, temperature=None, max_tokens=FEW_TOKENS, max_completion_tokens=None)
+    if reply.trace.status in (400, 422):
         reply = s.call(GREETING, model=model, temperature=None, max_tokens=None, max_completion_tokens=FEW_TOKENS)
-    return bool(reached(reply).facts.choices)
+    return bool(_routed(reply).facts.choices)
+
+
+def _routed(reply: Reply) -> Reply:
+    """For a call to another model. Some gateways answer 503 for one that they lack, which is not being busy."""
+    return reply if reply.trace.status == 503 else reached(reply)
 
 
 def basic_chat(s: Session) -> Verdict:
-    reply = s.ask(GREETING)
-    if reply.verdict == "failed" and not (hit_cap(reply) and reply.answer.strip()):
-        return Verdict("inconclusive" if hit_cap(reply) else "fail", reply.summary, reply.action)
+    reply = sound(s.ask(GREETING))
     forbid(reply, "finish_missing", "media_type_missing", "stop_leaked", "reasoning_leaked")
     message = dig(objects(dig(reply.document, "choices"))[0], "message")
     usual = {
@@ -122,7 +125,7 @@ def reasoning_tokens(s: Session) -> Verdict:
 
 
 def error_shape(s: Session) -> Verdict:
-    reply = reached(s.call(GREETING, model=_NO_SUCH_MODEL, short=FEW_TOKENS))
+    reply = _routed(s.call(GREETING, model=_NO_SUCH_MODEL, short=FEW_TOKENS))
     if reply.trace.status == 200 and reply.facts.choices:
         advice = "A misspelt model goes unnoticed: check the name against /models, or in each response."
         return Verdict("partial", "A model that does not exist gets an answer, with status 200.", advice)

@@ -3,8 +3,9 @@
 import re
 
 from llmforensics.conformance.checks.basics import FEW_TOKENS
-from llmforensics.conformance.outcome import Verdict, delivered, hit_cap, ignored
+from llmforensics.conformance.outcome import Verdict, answered, delivered, hit_cap, ignored
 from llmforensics.conformance.session import COUNTING, Session
+from llmforensics.scenarios.draft import Document
 
 _SLACK = 2  # tokens; some servers count the end-of-turn token
 
@@ -18,15 +19,15 @@ def stop_sequences(s: Session) -> Verdict:
     if not words:
         return Verdict("inconclusive", "The model's answer is too short to stop inside.")
     word = words[len(words) // 4]
-    reply = s.ask(COUNTING, stop=[word[0]])
-    text = reply.answer.rstrip()
+    reply = delivered(s.call(COUNTING, stop=[word[0]]))
+    if s.reasons and not reply.facts.choices[0].has_answer and not hit_cap(reply):
+        advice = "Send no stop strings to this model; cut the text in the client."
+        return Verdict("partial", "The stop string ends the reasoning, so no answer comes.", advice)
+    text = answered(reply).answer.rstrip()
     if text.partition(word[0])[2]:
         return ignored("stop", "the answer runs on past the stop string", "Cut the text in the client.")
     if word[0] in text:
         return Verdict("partial", "The answer stops, but includes the stop string.", "Strip it in the client.")
-    if not text and s.reasons:
-        advice = "Send no stop strings to this model; cut the text in the client."
-        return Verdict("partial", "The stop string ends the reasoning, so no answer comes.", advice)
     if text != whole[: word.start()].rstrip():
         return Verdict("inconclusive", "The model answered differently this time, and may not have reached the string.")
     if reply.finish_reason != "stop":
@@ -49,8 +50,8 @@ def max_completion_tokens(s: Session) -> Verdict:
 
 
 def _cap(s: Session, field: str, other: str) -> Verdict:
-    fields: dict[str, int | None] = {field: FEW_TOKENS, other: None}
-    reply = delivered(s.call(COUNTING, **fields))  # type: ignore[arg-type]
+    fields: Document = {field: FEW_TOKENS, other: None}
+    reply = delivered(s.call(COUNTING, **fields))
     tokens = reply.facts.usage.output_tokens if reply.facts.usage else None
     # A word is at least one token, which also catches a server that reports no usage, or a false one.
     visible = max(reply.visible_tokens or 0, len(reply.answer.split()))

@@ -4,7 +4,7 @@ import re
 
 from llmforensics.checks.finding import count, seconds
 from llmforensics.checks.timing import BURST_GAP
-from llmforensics.conformance.outcome import Verdict, forbid, hit_cap, ignored
+from llmforensics.conformance.outcome import Verdict, forbid, ignored, sound
 from llmforensics.conformance.session import COUNTING, GREETING, Session
 
 _ECHO = "Repeat this exactly: 你好，世界 🚢"
@@ -14,9 +14,7 @@ _LONG_DELTA = 40  # characters
 
 
 def stream_shape(s: Session) -> Verdict:
-    reply = s.ask(COUNTING, stream=True)
-    if reply.verdict == "failed" and not (hit_cap(reply) and reply.answer.strip()):
-        return Verdict("inconclusive" if hit_cap(reply) else "fail", reply.summary, reply.action)
+    reply = sound(s.ask(COUNTING, stream=True))
     forbid(reply, "deltas_cumulative", outcome="fail")
     forbid(reply, "role_missing", "finish_missing", "finish_conflict", "done_missing", "data_after_done")
     forbid(reply, "event_order", "event_unterminated", "stray_lines", "media_type_missing")

@@ -41,7 +41,7 @@ def complete(body: bytes, on: frozenset[str], dice: Random) -> Draft:
         apply_stop(draft, request, on)
     first, said = drafts[0], [_say(index, draft, request, on) for index, draft in enumerate(drafts)]
     usage = _usage(request, drafts, generated if "bills_past_stop" in on else sum(d.output_tokens for d in drafts), on)
-    head = said[0][0] | {"choices": []}
+    head: Document = said[0][0] | {"choices": []}
     if not first.stream:
         document = head | {"choices": [documents[0]["choices"][0] for documents in said]}
         first.events = [Event(document if "no_usage" in on else document | {"usage": usage})]
