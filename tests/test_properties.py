@@ -157,7 +157,9 @@ def test_a_value_of_any_type_in_any_field_never_raises(name, protocol, stream, d
     assert len(d.tool_calls) == sum(len(choice.tools) for choice in d.facts.choices)
 
 
-@given(st.sampled_from(sorted(path for path in SAMPLES.iterdir() if path.suffix != ".md")), st.data())
+@given(
+    st.sampled_from(sorted(path for path in SAMPLES.iterdir() if path.is_file() and path.suffix != ".md")), st.data()
+)
 @settings(max_examples=800)
 def test_damaged_files_load_or_say_why_not(path, data):
     traces, problems = read_capture(data.draw(damaged(path.read_bytes())), "damaged")

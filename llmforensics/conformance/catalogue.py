@@ -28,7 +28,7 @@ _TABLE = (
     Check(formats.json_object, "Does JSON mode win over a prompt for prose?", core=True),
     Check(formats.json_schema_strict, "Does a schema win over a prompt for prose?", core=True),
     Check(sampling.logprobs, "Does each token come with a logprob?", core=True),
-    Check(sampling.temperature, "Is it rejected, ignored or honoured?", 2 * sampling.SAMPLES, core=True),
+    Check(sampling.temperature, "Is it rejected, ignored or honoured?", 3 * sampling.SAMPLES, core=True),
     Check(limits.stop_sequences, "Is the string left out, with finish stop and no hidden tokens?", 2, core=True),
     Check(basics.error_shape, "Does an unknown model give a 4xx with an error object?", core=True),
     Check(tools.streamed_tool_calls, "Do the fragments of a call join by index?", 3),

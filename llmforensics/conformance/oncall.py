@@ -20,7 +20,7 @@ from llmforensics.scenarios.draft import Draft
 from llmforensics.scenarios.voices import PROMPT, VOICES
 
 BUDGETS = {"connect": 5.0, "headers": 30.0, "first_event": 30.0, "idle": 10.0, "total": 60.0}
-TOKEN_CAP = 256
+TOKEN_CAP = 128
 Suspect = Literal["application", "upstream", "settings"]
 _SETTINGS = {"auth_failed", "not_found", "bad_request", "redirected", "html_page"}
 _WHERE: dict[Suspect, str] = {
@@ -45,7 +45,10 @@ class Quick:
         }
         turned_away = all(_SETTINGS & set(reply.codes) for reply in self.replies.values())
         self.look: Suspect = "settings" if turned_away else "upstream" if self.problems else "application"
-        self.conclusion = _WHERE[self.look]
+        capped = any(self.outcomes[name] == "pass" and hit_cap(reply) for name, reply in self.replies.items())
+        self.conclusion = (
+            "An answer ended at the probe's own token cap, which is no fault. " * capped + _WHERE[self.look]
+        )
 
     def to_dict(self) -> dict[str, Any]:
         checks = [
@@ -59,7 +62,7 @@ class Quick:
             }
             for name, reply in self.replies.items()
         ]
-        about = {"base_url": self.base_url, "model": self.model, "protocol": self.protocol}
+        about = {"base_url": self.base_url, "model_id": self.model, "protocol": self.protocol}
         return dict(to_builtins({**about, "checks": checks, "look": self.look, "conclusion": self.conclusion}))
 
     def __repr__(self) -> str:

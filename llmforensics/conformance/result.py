@@ -52,7 +52,7 @@ class Record(Struct, kw_only=True):
 
     llmforensics_probe: Literal[1] = 1
     base_url: str = ""
-    model: str = ""
+    model: str = msgspec.field(default="", name="model_id")  # a file with a "model" key passes for a pasted response
     started: datetime | None = None
     seconds: float = 0.0
     scope: str = SCOPE

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from llmforensics.conformance.result import SCOPE, Result, Row
-from llmforensics.privacy.labels import printable
 from llmforensics.views.html import _badge, _box, _inert, _table, _text
 from llmforensics.views.probe_wording import closing, heading, rows_to_show, totals
 
@@ -23,13 +22,13 @@ _LOOKS = {
 def result_html(result: Result) -> str:
     state = "failed" if result.blockers else "passed" if set(result.totals) == {"pass"} else "warned"
     banner = _box(state, f"<b>{totals(result)}</b>{_faint(heading(result))}")
-    notes = _table([f"<b>{name}</b>", _safe(text)] for name, text in closing(result))
+    notes = _table([f"<b>{name}</b>", _text(text)] for name, text in closing(result))
     rows = _table([_name(row.name), _outcome(row), _details(row)] for row in rows_to_show(result))
     return _inert(banner + notes + rows + _faint(SCOPE))
 
 
 def matrix_html(matrix: "Matrix") -> str:
-    rows = [["", *(f"<b>{_safe(title)}</b>" for title in matrix.results)]]
+    rows = [["", *(f"<b>{_text(title)}</b>" for title in matrix.results)]]
     for name in matrix.rows:
         cells = (_cell(result[name]) if name in result.outcomes else "" for result in matrix.results.values())
         rows.append([_name(name), *cells])
@@ -47,16 +46,12 @@ def _outcome(row: Row) -> str:
 
 
 def _details(row: Row) -> str:
-    return _safe(row.saw) + (_faint(row.advice) if row.advice else "")
+    return _text(row.saw) + (_faint(row.advice) if row.advice else "")
 
 
 def _name(name: str) -> str:
-    return f'<code style="white-space:nowrap">{_safe(name)}</code>'
+    return f'<code style="white-space:nowrap">{_text(name)}</code>'
 
 
 def _faint(text: str) -> str:
-    return f'<div style="opacity:.75">{_safe(text)}</div>'
-
-
-def _safe(text: str) -> str:
-    return _text(printable(text))
+    return f'<div style="opacity:.75">{_text(text)}</div>'

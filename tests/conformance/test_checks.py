@@ -92,6 +92,11 @@ def writes_prose(request, forward):
     return forward(request | {"tool_choice": "none"})
 
 
+def has_a_long_preamble(request, forward):
+    words = forward(request)["choices"][0]["message"]["content"]
+    return says(f"Here are five random, unrelated words: {words}")(request, forward)
+
+
 def wanders():
     numbers = itertools.count()
     return lambda request, forward: says(f"Answer number {next(numbers)} of many")(request, forward)
@@ -117,7 +122,8 @@ def finishes(reason):
         ("tool_calls", says("The tide in Oslo is", "length"), "inconclusive", "token cap"),
         ("tool_calls", writes_prose, "fail", "forced tool_choice"),
         ("tool_calls", refuses(lambda r: r.get("tool_choice") == "required"), "partial", "is refused"),
-        ("temperature", says("Always the same"), "partial", "1 different answer at 0, and 1 at 1"),
+        ("temperature", says("Always the same"), "partial", "1 different answer at 0, and 1 at 1.5"),
+        ("temperature", has_a_long_preamble, "pass", "honoured"),
         ("stream_agreement", wanders(), "inconclusive", "vary"),
         ("buffering", says("The whole of this long answer comes in a single event."), "partial", "one event"),
         ("buffering", says("Hello"), "inconclusive", "too few"),

@@ -44,6 +44,7 @@ def test_one_command_serves_and_another_probes(tmp_path, monkeypatch):
     assert "| stop_sequences | fail |" in (tmp_path / "result.md").read_text(encoding="utf-8")
     suite = ElementTree.parse(tmp_path / "junit.xml").getroot()
     assert [suite.get(name) for name in ("tests", "failures", "skipped")] == ["13", "1", "1"]
+    assert all(trace.format == "recorder" for trace in lf.load(tmp_path))
     assert b"fair winds" not in (tmp_path / "traces.jsonl").read_bytes()
 
 
@@ -130,7 +131,7 @@ def test_listing_and_bad_usage_send_nothing(probe, tmp_path, monkeypatch):
     }
     with always(b"") as (url, requests):
         status, out, _ = probe(url, "--list", "--checks", "temperature", "--repeats", "2")
-        assert status == 0 and f"at most {17 * 128:,} output tokens" in out
+        assert status == 0 and f"at most {25 * 128:,} output tokens" in out
         for arguments, words in mistakes.items():
             status, out, err = probe(url, *arguments)
             assert (status, out, err.count("\n"), words in err, "sk-" in err) == (2, "", 1, True, False), err

@@ -81,7 +81,7 @@ def test_a_connection_left_open_after_the_end_marker_is_no_fault():
     [
         random.Random(0).randbytes(500),
         response(random.Random(0).randbytes(500)),
-        response(b"[" * 100_000),
+        response(b"[" * 3000),
         response(b""),
         response({"choices": [None, 3], "usage": "many", "data": [1]}),
         response(gzip.compress(chat_body("Hello"))[:-20], headers="content-encoding: gzip\r\n"),

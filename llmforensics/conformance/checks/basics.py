@@ -32,7 +32,7 @@ def models_callable(s: Session) -> Verdict:
         saw = f"Of {count(len(tried), 'listed model')}, these give no chat answer: "
         saw += ", ".join(str(label(name)) for name in failed) + "."
         return Verdict("fail" if failed == tried else "partial", saw, "Try a model before you offer it to users.")
-    return Verdict("pass", f"{len(tried)} of {count(len(names), 'listed model')} were called, and each answered.")
+    return Verdict("pass", f"Each model that was called answered: {len(tried)} of the {len(names)} listed.")
 
 
 def _listed_models(s: Session) -> tuple[Reply, list[str]]:

@@ -1,5 +1,6 @@
 """Sampling parameters, and what comes back beside the text."""
 
+from contextlib import suppress
 from typing import Any
 
 from llmforensics.checks.finding import count
@@ -11,16 +12,19 @@ from llmforensics.protocols.lookup import dig, objects
 SAMPLES = 4
 _OPEN_QUESTION = "Write five random, unrelated words, and nothing else."
 _OPENING = 32  # characters; hosted models drift apart later even at temperature 0
-_ALTERNATIVES = 3
+_SAMPLE_TOKENS, _ALTERNATIVES = 32, 3
 
 
 def temperature(s: Session) -> Verdict:
-    def variety(value: int) -> int:
-        replies = (s.ask(_OPEN_QUESTION, temperature=value, short=FEW_TOKENS, fresh=True) for _ in range(SAMPLES))
-        return len({reply.answer.rpartition("</think>")[2].strip()[:_OPENING] for reply in replies})
+    def variety(value: float) -> int:
+        replies = (s.ask(_OPEN_QUESTION, temperature=value, short=_SAMPLE_TOKENS, fresh=True) for _ in range(SAMPLES))
+        return len({_opening(reply.answer) for reply in replies})
 
-    cold, hot = variety(0), variety(1)
-    saw = f"{SAMPLES} samples give {count(cold, 'different answer')} at 0, and {hot} at 1"
+    cold, hot, heat = variety(0), variety(1), 1.0
+    if hot <= cold <= SAMPLES / 2:  # a model may be very sure of its favourite words
+        with suppress(Verdict):  # some endpoints allow no more than 1
+            hot, heat = variety(1.5), 1.5
+    saw = f"{SAMPLES} samples give {count(cold, 'different answer')} at 0, and {hot} at {heat:g}"
     if cold <= SAMPLES / 2 and hot > cold:
         return Verdict("pass", f"It is honoured: {saw}.")
     if cold > SAMPLES / 2:
@@ -28,6 +32,12 @@ def temperature(s: Session) -> Verdict:
     if cold == hot == 1:
         return ignored("temperature", saw, "Do not count on variety; a response cache has this effect too.", "partial")
     return Verdict("inconclusive", f"{saw}.")
+
+
+def _opening(text: str) -> str:
+    """Without reasoning, and without "Here are five words:", which is the same at any temperature."""
+    answer = text.rpartition("</think>")[2]
+    return (answer.partition(":")[2].strip() or answer.strip())[:_OPENING]
 
 
 def top_p(s: Session) -> Verdict:
