@@ -10,7 +10,7 @@ from urllib.parse import quote
 from msgspec import to_builtins
 
 from llmforensics.calls import Calls
-from llmforensics.conformance.outcome import Outcome, hit_cap
+from llmforensics.conformance.outcome import Outcome, hit_cap, is_sound
 from llmforensics.conformance.sending import Reply, send
 from llmforensics.conformance.session import COUNTING
 from llmforensics.conformance.stopping import explain
@@ -120,9 +120,8 @@ def _call(target: Target, cap: int, *, stream: bool) -> Reply:
 
 
 def _outcome(reply: Reply) -> Outcome:
-    """An answer that runs into the probe's own token cap has still come all the way."""
     if reply.trace.status is None:
         return "unreachable"
-    if reply.limit or (reply.verdict == "failed" and not (reply.layer == "finish" and hit_cap(reply))):
+    if reply.limit or not is_sound(reply):
         return "fail"
     return "partial" if "buffered" in reply.codes else "pass"

@@ -66,9 +66,13 @@ def answered(reply: Reply) -> Reply:
     return reply
 
 
+def is_sound(reply: Reply) -> bool:
+    """An answer that runs into the probe's own token cap has still come all the way."""
+    return reply.verdict in ("ok", "warning") or (reply.layer == "finish" and hit_cap(reply))
+
+
 def sound(reply: Reply) -> Reply:
-    """Ends the check if the diagnosis fails, unless that is only the probe's own cap cutting a long answer."""
-    if reply.verdict == "failed" and not (hit_cap(reply) and reply.layer == "finish"):
+    if not is_sound(reply):
         raise Verdict("fail", reply.summary, reply.action)
     return reply
 

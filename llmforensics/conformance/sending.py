@@ -19,14 +19,16 @@ from llmforensics.capture.recorder import Recorder
 from llmforensics.checks.finding import seconds
 from llmforensics.conformance.target import Target
 from llmforensics.diagnosis import Diagnosis, diagnose
-from llmforensics.privacy.credentials import SHORTEST_ECHO, _clean_response_body, _spellings, drop_credentials
+from llmforensics.privacy.credentials import _clean_response_body, _spellings, drop_credentials
 from llmforensics.scenarios.draft import Document, compact
 from llmforensics.trace import Ending, How, Trace
+from llmforensics.wire.body import decode_body
 from llmforensics.wire.documents import scan_documents
 
-MAX_BYTES = 8 * 2**20
+MAX_BYTES, MAX_LINES, KEPT_OF_FLOOD = 8 * 2**20, 100_000, 2**16
 _LOOK_EVERY = 0.2  # seconds
 _SHORTEST_KEY = 6  # overwriting a shorter one, such as "none", would damage the error around it
+_FLOOD = Ending("cancel", "size_limit")
 _OVERRUNS: dict[str, tuple[How, str]] = {
     "connect": ("connect", "No connection was made"),
     "headers": ("timeout", "No response headers came"),
@@ -47,7 +49,7 @@ class Reply(Diagnosis):
     @property
     def summary(self) -> str:
         if self.limit == "size":
-            return f"The body did not end within the probe's limit of {MAX_BYTES >> 20} MiB."
+            return f"The body did not end within the probe's limit of {MAX_BYTES >> 20} MiB and {MAX_LINES:,} lines."
         if self.limit:
             return f"{_OVERRUNS[self.limit][1]} within the {self.limit} budget of {seconds(self.budgets[self.limit])}."
         return super().summary
@@ -87,13 +89,22 @@ def send(target: Target, path: str, document: Document | None = None) -> Reply:
     call, interrupted = _Call(target, path, body), threading.Event()
     threading.Thread(target=lambda: asyncio.run(call.run(interrupted)), daemon=True, name="llmforensics probe").start()
     try:
-        trace = call.recorder.trace.result()
+        trace = _cut_down(call.recorder.trace.result())
     finally:
         interrupted.set()
-    # A server that refuses a key may quote it, however short it is.
-    shortest = _SHORTEST_KEY if (trace.status or 0) >= 400 else SHORTEST_ECHO
-    secrets = [form for secret in target.secrets if len(secret) >= shortest for form in _spellings(secret)]
-    return Reply(drop_credentials(_clean_response_body(trace, secrets)), target)
+    if (trace.status or 0) >= 400:  # a refusal may quote a key too short, or too oddly named, for the usual rule
+        secrets = [form for secret in target.secrets if len(secret) >= _SHORTEST_KEY for form in _spellings(secret)]
+        trace = _clean_response_body(trace, secrets)
+    return Reply(drop_credentials(trace), target)
+
+
+def _cut_down(trace: Trace) -> Trace:
+    """Of a flood, compressed or not, only the start is kept: diagnosing it all would outlast any budget."""
+    data = decode_body(trace)[0]
+    if not trace.partial and len(data) <= MAX_BYTES and max(data.count(b"\n"), data.count(b"\r")) <= MAX_LINES:
+        return trace
+    start = replace(trace, body=data[:KEPT_OF_FLOOD], body_form="stored", chunk_sizes=None, chunk_times=None)
+    return replace(start, ending=_FLOOD, partial="only the start of an oversized body was kept")
 
 
 class _InMemory(Recorder):
@@ -151,7 +162,7 @@ class _Call:
                 async for chunk in response.aiter_raw():
                     exchange.on_chunk(chunk, exchange.released)
                     if exchange.room < 0:
-                        exchange.finish(Ending("cancel", "size_limit"))
+                        exchange.finish(_FLOOD)
                     if exchange.over:
                         return
                 exchange.finish(Ending("complete"))
@@ -162,7 +173,7 @@ class _Call:
         """End the call if a budget is spent, and return the seconds until the next look."""
         exchange, budgets = self.exchange, self.target.budgets
         phase, since = self._awaited()
-        if phase is None:  # the end marker has come, and the server keeps the connection open
+        if phase is None:
             exchange.finish(Ending("closed"))
             return 0
         deadline, phase = min((since + budgets[phase], phase), (budgets["total"], "total"))
@@ -172,17 +183,21 @@ class _Call:
         return min(left, _LOOK_EVERY)
 
     def _awaited(self) -> tuple[str | None, float]:
-        """The phase that the call is in, and when its budget began. A stream's keep-alives are not progress."""
+        """The phase that the call is in, and when its budget began. A stream's keep-alives are not progress.
+
+        There is no phase after the end marker, though the server may keep the connection open, nor in a flood.
+        """
         exchange = self.exchange
         if exchange.trace.status is None:
             return "headers" if exchange.step.startswith("http") else "connect", 0
         progress = exchange.times
         if exchange.asked.framing not in ("json", None):
             chunks = exchange.chunks
-            so_far = diagnose(
-                replace(exchange.trace, body=b"".join(chunks), chunk_sizes=[*map(len, chunks)], chunk_times=progress)
+            trace = replace(
+                exchange.trace, body=b"".join(chunks), chunk_sizes=[*map(len, chunks)], chunk_times=progress
             )
-            if so_far.facts.ended and so_far.facts.streamed and not so_far.facts.events.cut:
+            so_far = diagnose(_cut_down(trace))
+            if so_far.trace.partial or (so_far.facts.ended and so_far.facts.streamed and not so_far.facts.events.cut):
                 return None, 0
             progress = so_far.timeline.progress
         return ("idle", progress[-1]) if progress else ("first_event", 0)

@@ -23,7 +23,7 @@ def plan_text(plan: "Plan") -> str:
     answers = 1 + plan.repeats * sum(check.answers for check in checks.values())
     lines = [columns([("check", "token cap", "question"), *rows]), ""]
     most = f"at most {answers * plan.cap:,} output tokens, {plan.cap:,} for an answer"
-    lines.append(f"{count(len(rows), 'check')}, {count(plan.repeats, 'time')} each: {most}.")
+    lines.append(f"{count(len(rows), 'check')}, {count(plan.repeats, 'run')} of each: {most}.")
     if plan.reasoning_cap > plan.cap:
         most = f"at most {answers * plan.reasoning_cap + plan.cap:,}"
         lines.append(f"A model that reasons gets {plan.reasoning_cap:,} for an answer, and so {most}.")

@@ -11,7 +11,7 @@ import trustme
 
 import llmforensics as lf
 from llmforensics.conformance import quick, serve_conforming
-from llmforensics.conformance.sending import MAX_BYTES
+from llmforensics.conformance.sending import KEPT_OF_FLOOD
 from tests.conformance.endpoints import STREAM_HEAD, always, edited, error, response
 from tests.servers import free_port, nginx, raw_server
 from tests.support import chat_body, chat_stream, delta, sse
@@ -68,7 +68,14 @@ def test_a_drip_ends_the_whole_probe_after_one_call():
 def test_a_flood_is_cut_at_the_size_limit():
     with dripping(STREAM_HEAD, b"x" * 2**20) as url:
         result = lf.probe(url, "m-1")
-    assert result.record.stopped.code == "size_limit" and len(result.calls[0].body) == MAX_BYTES
+    assert result.record.stopped.code == "size_limit" and len(result.calls[0].body) == KEPT_OF_FLOOD
+
+
+def test_a_compressed_flood_of_tiny_events_is_cut_too():
+    bomb = response(gzip.compress(b"data: x\n\n" * 200_000, 1), headers="content-encoding: gzip\r\n")
+    with always(bomb) as (url, _):
+        result = quick(url, "m-1")
+    assert set(result.outcomes.values()) == {"fail"} and result.streamed.limit == "size"
 
 
 def test_a_connection_left_open_after_the_end_marker_is_no_fault():
