@@ -1,6 +1,7 @@
 """`curl -v`: both heads and how it ended. With `2>&1` the body is there too, and curl's lines land anywhere in it."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 
@@ -26,7 +27,7 @@ _OWN_LINE = re.compile(
     rb'|(?P<error>curl: \(\d+\) [^"{}\n]{0,1000}))'
     rb"(?:\n|\Z)(?:\r?\n(?=\* (?:[Cc]losing|shutting down) connection))?"  # that blank line ends curl 8's meter
 )
-_STRUCTURE = re.compile(rb'["{}\]<>]')
+_STRUCTURE = re.compile(rb'(?m)["{}\]<>]|^:')
 
 
 def recognises(data: bytes) -> bool:
@@ -39,8 +40,9 @@ def read(data: bytes) -> Iterator[Trace | CaptureError]:
 
 def _records(data: bytes) -> Iterator[Record]:
     clock, position, in_head = Clock(), 0, False
+    head_lines: deque[bytes] = deque()
     for line in _OWN_LINE.finditer(data):
-        between, position = data[position : line.start()], line.end()
+        between, position = _without_echo(data[position : line.start()], head_lines), line.end()
         if in_head and between.strip():
             yield Record(None, "Recv header", b"\r\n")  # the copy lost the head's empty last line
         if between.strip():
@@ -50,6 +52,8 @@ def _records(data: bytes) -> Iterator[Record]:
         if head := line["head"]:
             text = head[2:].rstrip()
             in_head = head.startswith(b"<") and bool(text)
+            if head.startswith(b"<"):
+                head_lines.append(text)
             yield Record(time, "Recv header" if head.startswith(b"<") else "Send header", text + b"\r\n")
         elif line["way"] == b"{":
             yield Record(time, "Recv size", line["size"])
@@ -58,12 +62,21 @@ def _records(data: bytes) -> Iterator[Record]:
                 yield Record(time, "Error", ending=ending)
         elif not line["way"]:
             yield Record(time, "Info", words=(line["info"] or line["glued"] or b"").decode(errors="replace").rstrip())
-    rest = data[position:]
+    rest = _without_echo(data[position:], head_lines)
     if in_head and (rest.strip() or data.endswith(b"\n")):
         yield Record(None, "Recv header", b"\r\n")
     # Without -N the body goes on after curl's last line. So may a shell prompt, or the ticket's prose.
     if _STRUCTURE.search(rest) or not rest.strip() or b"* Connection #" not in data:
         yield Record(None, "Recv data", rest)
+
+
+def _without_echo(output: bytes, head_lines: deque[bytes]) -> bytes:
+    """With -i the head is printed again: line by line on a terminal, else before the body."""
+    start = 0
+    while head_lines and (end := output.find(b"\n", start) + 1) and output[start:end].rstrip() == head_lines[0]:
+        start = end
+        head_lines.popleft()
+    return output[start:]
 
 
 def _trace(exchange: Exchange, *, copied: bool) -> Trace:

@@ -119,6 +119,21 @@ def test_a_trace_on_standard_output_has_the_body_mixed_in():
         assert lf.load(curl(server.url, original, "--trace", "-", "--trace-time"))[0].body == original.body
 
 
+@pytest.mark.parametrize("name", ["healthy", "not_streamed", "no_events"])
+def test_options_and_copies_that_mix_curls_output(name):
+    original = lf.scenario(name)
+    with lf.serve(original, speed=0) as server:
+        verbose, both, late, dotted = (
+            curl(server.url, original, *options)
+            for options in (["-v"], ["-vi"], ["-v", "--buffer"], ["--trace-ascii", "-"])
+        )
+    on_a_terminal = re.sub(rb"(?m)^< (.*\n)", rb"\g<0>\1", verbose)
+    padded = b"".join(line.ljust(400) + b"\n" for line in verbose.splitlines())
+    trimmed = b"".join(b"    " + line.rstrip() + b"\n" for line in dotted.splitlines())
+    for output in (both, on_a_terminal, late, padded, dotted, trimmed):
+        assert look(lf.load(output)[0]).codes == look(original).codes
+
+
 def test_nginx_closing_an_idle_stream(tmp_path):
     original = lf.scenario("idle_gap")
     with lf.serve(original) as server, nginx(server.url, "proxy_http_version 1.1; proxy_read_timeout 1500ms;") as url:
