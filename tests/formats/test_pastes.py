@@ -1,6 +1,9 @@
 """What copying does is never the server's fault."""
 
+import html
 import json
+import pprint
+import re
 import textwrap
 import traceback
 
@@ -30,6 +33,18 @@ COPIES = {
     "in a ticket": lambda text: f"It showed nothing:\n\n```text\n{text}```\n\nAny idea?",
     "logged": each_line(lambda line: f"2026-03-01 10:00:00,123 DEBUG app.llm: {line}"),
     "printed as bytes": lambda text: "".join(f"{line!r}\n" for line in text.encode().splitlines(keepends=True)),
+    "in HTML": lambda text: f"<details><pre><code>{html.escape(text).rstrip()}</code></pre>\n</details>\n".replace(
+        "<code>", "<code>\n"
+    ),
+    "in Jira": lambda text: f"{{code:json}}\n{text}{{code}}\n",
+    "in inline code": lambda text: f"I got ```{text.rstrip()}```\n",
+    "each line in code": each_line(lambda line: line and f"`{line}`"),
+    "before prose with dots": lambda text: f"{text}\nAny idea? I am lost...\n",
+    "in zsh": lambda text: f"{text.rstrip()}%\n",
+    "with a remark": lambda text: text.replace("}\n", "}  <-- look\n", 1),
+    "with curly quotes": lambda text: re.sub(r'"([^"]*)"', r"“\1”", text),
+    "with comments and no blank lines": lambda text: text.replace("\n\n", "\n: ping\n"),
+    "in JSON logs": each_line(lambda line: json.dumps({"level": "debug", "msg": line})),
     "only the JSON": lambda text: "".join(line[line.find("{") :] + "\n" for line in text.splitlines() if "{" in line),
 }
 
@@ -48,6 +63,51 @@ def test_an_excerpt_leaves_the_rest_unknown(protocol):
     trace = lf.scenario("healthy", protocol)
     (pasted,) = lf.load(trace.body[: look(trace).facts.events.ends[6]].decode() + "...\n")
     assert (look(pasted).verdict, look(pasted).codes) == ("unknown", ["capture_partial"])
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("gap", [".\n.\n.", "--- snip ---", "etc.", "(and so on)", "[many similar lines]", "省略"])
+def test_a_gap_may_be_marked_in_words(gap, protocol):
+    lines = [line for line in lf.scenario("healthy", protocol).body.decode().split("\n") if line]
+    for rest in ([], lines[-4:]):
+        assert look(lf.load("\n".join([*lines[:6], gap, *rest]))[0]).verdict in ("ok", "unknown")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_stream_may_be_shown_in_several_blocks(protocol):
+    trace = lf.scenario("finish_length", protocol)
+    ends = look(trace).facts.events.ends
+    start, end = trace.body[: ends[4]].decode(), trace.body[ends[-5] :].decode()
+    (pasted,) = lf.load(f"It begins:\n```\n{start}```\nand ends:\n```\n{end}```\n")
+    assert look(pasted).cause.code == "finish_length"
+    assert look(lf.load(f"```\n{start}```\n...\n")[0]).verdict == "unknown"
+    assert len(lf.load(f"```\n{trace.body.decode()}```\nAgain:\n```\n{trace.body.decode()}```\n")) == 2
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda text: re.sub("(.{80})", "\\1\n", text),
+        lambda text: pprint.pformat(json.loads(text)),
+        lambda text: json.dumps({"level": "debug", "msg": text}) + "\n",
+    ],
+    ids=["wrapped", "pprint", "in a JSON log"],
+)
+def test_a_copy_of_an_answer_that_was_not_streamed(copy, protocol):
+    original = lf.scenario("not_streamed", protocol)
+    (pasted,) = lf.load(copy(original.body.decode()))
+    assert (look(pasted).codes, look(pasted).text) == ([], look(original).text)
+
+
+def test_a_logged_string_keeps_its_escapes():
+    lines = lf.scenario("tool_call").body.decode().splitlines()
+    assert look(lf.load("".join(f"DEBUG line={line!r}\n" for line in lines))[0]).codes == []
+
+
+def test_a_cut_line_of_json_is_evidence_however_short():
+    whole = lf.scenario("healthy", "ollama").body.decode().splitlines(keepends=True)[:5]
+    assert look(lf.load("Seen:\n" + "".join(whole) + whole[0][:25])[0]).codes == ["event_unterminated"]
 
 
 def test_an_assumption_is_stated():
@@ -118,9 +178,7 @@ def test_tracebacks_of_the_real_sdks(name, protocol, ask):
 
 def test_a_pasted_command_gives_the_request_and_not_its_key():
     request = json.dumps({"model": "demo-1", "messages": [], "stream": True})
-    command = (
-        f"$ curl {CHAT_URL} \\\n -H 'Authorization: Bearer CANARY' -d '{request}'\n"
-    )
+    command = f"$ curl {CHAT_URL} \\\n -H 'Authorization: Bearer CANARY' -d '{request}'\n"
     (trace,) = lf.load(command + lf.scenario("not_streamed").body.decode())
     assert (look(trace).codes, trace.method) == (["json_for_stream"], "POST")
     assert "CANARY" not in repr(trace.request_headers)

@@ -17,7 +17,7 @@ _HTML = r"<(?i:!doctype html|html|head|body)\b"
 _STREAM_START = re.compile(rf"\A\s*(?:id|retry|error)?:|(?m:^(?:data:|event: ?[\w.]+\s*$|{_HTML}))")
 _LOGGED_EVENT = re.compile(r"""(?m)^(?![ \t]*+data:)[^\n{"]{1,300}?\bdata: ?\{""")
 _LAST_OF_STREAM = re.compile(
-    r"(?m)^[ \t]*+(?:(?:data|event|id|retry|error)?:|[]{}<\"]|(?:d|da|dat|data|even?t?)\Z).*\s*"
+    r"(?m)^[ \t]*+(?:(?:data|event|id|retry|error)?:|(?!</|\{\w)[]{}<\"]|(?:d|da|dat|data|even?t?)\Z).*\s*"
 )
 _JSON_START = re.compile(r'\s*+(?:\[\s*+)?\{\s*+"')
 _API_KEY = re.compile(
@@ -25,11 +25,16 @@ _API_KEY = re.compile(
     r'|message|msg|delta)"\s*:'
 )
 _PRINTED_READ = re.compile(
-    rf"""(?m)^(?:[^'"{{\n]{{0,200}}?\b(?=b['"]))?[ \t\[]*+(?P<all>(?:b?{QUOTED},? ?)++)[\])]?\r?$"""
+    rf"""(?m)^(?:[^'"{{\n]{{0,200}}?\b(?=b['"])|\w[^{{\n]{{0,200}}?[= ](?=['"](?:data|event): ))?"""
+    rf"""[ \t\[]*+(?P<all>(?:b?{QUOTED},? ?)++)[\])]?\r?$"""
 )
 _LITERAL = re.compile(rf"(b?)({QUOTED})")
 _IS_EVENT = re.compile(r'"chat\.completion\.chunk"|"done": ?false|"type": ?"(?:(?:message|content_block)_|response\.)')
-_MID_STREAM = re.compile(r'[^{]*+\{[^\n]*?"type": ?"(?:content_block_delta|message_delta|response\.[a-z_]+\.delta)"')
+_MID_STREAM = re.compile(
+    r'[^{]*+\{[^\n]*?"type": ?"(?:(?:content_block|message)_(?:delta|stop)|response\.[a-z_]+\.(?:delta|done))"'
+)
+_LOG_RECORD = re.compile(r'\s*+\{[^{]*?"(?:level|levelname|severity|log)": ?"')
+_WRAP = re.compile(r"(?<![\r\n])\r?\n(?!\{\"|\s*\Z)")
 
 
 def read_body(text: str) -> Trace | None:
@@ -101,8 +106,12 @@ def _stream(text: str) -> Trace | None:
 def _documents(text: str) -> Trace | None:
     data = to_bytes(text)
     as_json = bool(_JSON_START.match(text) and _API_KEY.search(text)) and '"nbformat"' not in text
+    if as_json and (joined := _without_wraps(text)) and (trace := _documents(joined)):
+        return replace(trace, notes=(*trace.notes, "Lines were probably wrapped in copying, and were joined."))
     lines = [line for line in data.splitlines() if line.strip()]
-    if is_json(data) and not _IS_EVENT.search(text):
+    if _LOG_RECORD.match(text) and find_documents(text).lines:
+        as_json = False
+    elif is_json(data) and not _IS_EVENT.search(text):
         return pasted(data) if as_json else None
     if as_json and len(lines) > 1 and all(map(is_json, lines)) and adapter_for_shape(lines):
         return pasted(data)
@@ -122,6 +131,15 @@ def _documents(text: str) -> Trace | None:
     if len(found.lines) == 1 and _IS_EVENT.search(body) and not found.broken:
         return pasted(_as_stream(body), note, partial="it is one event of a stream")
     return pasted(body if found.broken else body + "\n", note, partial=EXCERPT if elided else None)
+
+
+def _without_wraps(text: str) -> str | None:
+    """JSON that a terminal broke into lines of much the same width. A server's raw line ends fall anywhere."""
+    *wrapped, last = (piece.rpartition("\n")[2] for piece in _WRAP.split(text))
+    if len(wrapped) < 2 or not max(map(len, [last, *wrapped])) * 0.6 <= min(map(len, wrapped)) >= 40:
+        return None
+    joined = _WRAP.sub("", text)
+    return joined if not is_json(text) and all(map(is_json, joined.strip().split("\n"))) else None
 
 
 def _as_stream(event: str) -> str:

@@ -22,6 +22,7 @@ _TOKEN = re.compile(
     r"|(?P<mark>[][{}(),:=+]))"
 )
 _NEXT_FIELD = re.compile(r" ?(\w+)=")
+_NEXT_PIECE = re.compile(rf"\r?\n *+{QUOTED}(?! ?:)")
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|.)")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _WORDS = {"None": None, "null": None, "undefined": None, "True": True, "true": True, "False": False, "false": False}
@@ -69,7 +70,7 @@ class Parser:
         kind, text = token.lastgroup, token[token.lastgroup or 0]
         if kind == "string":
             pieces = [unquote(text)]
-            while self._skip("+"):  # Node breaks a string at its line ends
+            while self._skip("+") or _NEXT_PIECE.match(self.text, self.position):  # Node and pprint break long strings
                 pieces.append(self._next_string())
             return "".join(pieces)
         if kind == "gap":

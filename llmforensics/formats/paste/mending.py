@@ -11,10 +11,12 @@ from llmforensics.trace import Trace
 from llmforensics.wire.documents import is_json
 
 EXCERPT = "it is an excerpt, with dots for what was left out"
+_GAP_WORD = "(?:snip|truncated|omitted|skipped|removed|more|many|similar|repeat|continue|so on|etc|省略)"
 # Dots or a word in brackets on a line of their own, perhaps with a remark: "... 40 more chunks".
 GAP_LINE = re.compile(
-    r"(?im)^[ \t]*+(?:(?:data:|#|//) ?)?(?:[\[(<]? ?(?:\.{3,}|…|⋮)[^\n{}\"'=]{0,80}"
-    r"|[\[(<][\w ]{0,40}(?:snip|truncated|omitted|skipped|more)[\w ]{0,40}[\])>] *\r?)(?:\n|\Z)"
+    r"(?im)^[ \t]*+(?:(?:data:|#|//) ?)?(?:[\[(<]? ?(?:\.{3,}|…|⋮)[^\n{}\"'=]{0,80}|[.。·][.。· ]*+"
+    rf"|(?:[\[(<]|[-*=_]{{2,9}}+)[\w ,]{{0,40}}{_GAP_WORD}[\w ,.]{{0,40}}(?:[\])>]|[-*=_]++)"
+    r"|(?:etc|and so on|snip|truncated|omitted|省略)[.…]*+) *+\r?(?:\n|\Z)"
 )
 
 _FIELD = r"(?:data|event|id|retry|error)?:"
@@ -22,8 +24,8 @@ _STREAM = re.compile(r"(?m)^[ \t]*+(?:data|event):")
 _INDENT = re.compile(r"(?m)^[ \t\xa0]++(?=data:|event:|\r?$)")
 _DATA = re.compile(rf"(?m)^data: ?(?P<data>[^\r\n]*+(?:\r?\n(?!{_FIELD})[^\r\n]++)*+)")
 _DOTS = re.compile(r"\.{3}|…")
-_DOTS_AT_END = re.compile(r"(?:\.{3}|…)\s*\Z")
-_LOST_BLANK_LINE = re.compile(r"(?m)^(data:[^\r\n]*[}\]] *(\r?\n))(?=data: ?[{\[]|event:|id:)")
+DOTS_AT_END = re.compile(r"(?i)(?:(?:\.{3}|…)(?:\W{0,2}truncated[\w ]{0,30})?|[\[(<]truncated)[\])>]?\s*\Z")
+_LOST_BLANK_LINE = re.compile(r"(?m)^(data:[^\r\n]*[}\]] *(\r?\n))(?=data: ?[{\[]|(?!data:)\S)")
 _LOST_ENDING = re.compile(r"(?:\}|\[DONE\]) *(\r?\n)?\Z")
 _UNNAMED = re.compile(r'(?m)^data: ?\{\s*"type": ?"((?:message|content_block)_[a-z]+)"')
 
@@ -40,7 +42,10 @@ def mend(trace: Trace, *, blank_lines_kept: bool = False) -> Trace:
             text = _with_blank_lines(text, notes)
         if not trace.ending and (end := _LOST_ENDING.search(text[-200:])):
             text += end[1] or "\n\n"
-    if dots := _DOTS_AT_END.search(text[-200:]):
+    last_line = text.rstrip().rpartition("\n")[2]
+    if last_line.startswith('{"') and not last_line.endswith("}"):
+        text = text.rstrip()  # the line end after a cut is the copy's
+    if (dots := DOTS_AT_END.search(text[-200:])) and re.search(r'[{"<]|^data:', last_line):  # else it is prose
         text, gaps = text[: -len(dots[0])], gaps + 1
     partial = trace.partial or (EXCERPT if gaps else None)
     return replace(trace, body=to_bytes(text), body_form="pasted", partial=partial, notes=tuple(notes))
@@ -64,10 +69,10 @@ def _whole_events(text: str, notes: list[str]) -> tuple[str, int]:
             value = parser.parse()
         except ValueError:
             value = None
-        if not parser.elided and not _DOTS_AT_END.search(data[-20:]):
+        if not parser.elided and not DOTS_AT_END.search(data[-50:]):
             return event[0]
         shortened += 1
-        return f"data: {to_json(value)}" if isinstance(value, dict) else ""
+        return f"data: {to_json(value)}" if value and isinstance(value, dict) else ""
 
     text = _DATA.sub(whole, text)
     if joined:

@@ -51,7 +51,8 @@ def find_documents(text: str, found: Found | None = None) -> Found:
 
 def _keep_broken(text: str, start: re.Match[str], stopped: int, found: Found, *, is_json: bool) -> int:
     """JSON that breaks is evidence, unless dots show that it was shortened. Returns where to read on."""
-    if not _TELLING_KEY.search(text, start.start(), stopped + 1):
+    like_the_last = found.lines and text.startswith(found.lines[-1][:8], start.start())
+    if not like_the_last and not _TELLING_KEY.search(text, start.start(), stopped + 1):
         return max(stopped, start.end())
     line = _REST_OF_LINE.match(text, start.start())
     assert line

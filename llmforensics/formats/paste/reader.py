@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from llmforensics.formats import curl_include, curl_verbose
+from llmforensics.facts.derive import derive
+from llmforensics.facts.model import Facts
+from llmforensics.formats import curl_include, curl_trace, curl_verbose
 from llmforensics.formats.common import CaptureError, to_bytes, to_text
 from llmforensics.formats.endings import take_curl_error
 from llmforensics.formats.paste import wrapping
@@ -16,6 +18,7 @@ from llmforensics.protocols.routing import request_document
 from llmforensics.trace import Trace
 
 _CURL_STATUS = re.compile(r"(?m)^curl: \(22\) The requested URL returned error: (\d{3})")
+_STREAM_ONLY = re.compile(r"\s*(?:\.{3}\s*)?(?:data:|event:|\{)")
 _BEFORE_HEADERS = ("dns", "connect", "tls", "early_close", "timeout")
 
 
@@ -24,7 +27,26 @@ def read_paste(data: bytes) -> list[Trace | CaptureError]:
     if trace := read_untouched_stream(data):
         return [trace]
     text = to_text(data)
-    return list(_read(wrapping.blocks(text))) or list(_read([text]))
+    return list(_read(_joined(wrapping.blocks(text)))) or list(_read([text]))
+
+
+def _joined(blocks: list[str]) -> list[str]:
+    """A ticket may show how a stream begins in one block, and how it goes on in the next."""
+    runs: list[list[str]] = []
+    before = None
+    for block in blocks:
+        body = read_body(block) if len(blocks) > 1 else None
+        facts = derive(body)[0] if body else None
+        if before and facts and facts.streamed and _STREAM_ONLY.match(block) and _is_same_call(before, facts):
+            runs[-1].append(block)
+        else:
+            runs.append([block])
+        before = facts if facts and facts.streamed and not (facts.finished or facts.error) else None
+    return ["\n...\n".join(run) for run in runs]
+
+
+def _is_same_call(before: Facts, after: Facts) -> bool:
+    return after.protocol == before.protocol and after.response_id in (None, before.response_id)
 
 
 def _read(blocks: list[str]) -> Iterator[Trace | CaptureError]:
@@ -58,6 +80,9 @@ def _with_request(trace: Trace, request: Trace) -> Trace:
 
 
 def _responses(text: str) -> Iterator[Trace | CaptureError]:
+    if curl_trace.recognises(output := to_bytes(text)):
+        yield from curl_trace.read(output)
+        return
     if output := to_bytes(wrapping.from_head(text) or ""):
         try:
             yield from (curl_verbose if curl_verbose.recognises(output) else curl_include).read(output)

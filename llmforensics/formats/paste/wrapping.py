@@ -1,15 +1,26 @@
 """Takes off what tickets and terminals put around evidence: fences, indentation, colours, prompts and curl's meter."""
 
+import html
 import re
 
 from llmforensics.formats.curl_verbose import SIGNATURE
+from llmforensics.formats.paste.mending import GAP_LINE
 
 _FENCED = re.compile(r"(?ms)^[ \t>]*+(?:```+|~~~+)[\w+-]*[ \t]*\r?\n(.*?)(?:(?:^[ \t>]*+)?(?:```+|~~~+)[ \t]*\r?$|\Z)")
 _CURL_OUTPUT = rf"(?:HTTP/[\d.]+ \d{{3}}\b|{SIGNATURE.decode()})"
 _MARGIN = re.compile(
-    rf"(?m)^(?P<margin>(?:[ \t]*+> ?)??[ \t]*+)(?:data:|event:|(?:\$ )?curl |\{{|<[!h]|{_CURL_OUTPUT})"
+    rf"(?m)^(?P<margin>(?:[ \t]*+> ?)??[ \t]*+)(?:data:|event:|== Info:|(?:\$ )?curl |\{{|<[!h]|{_CURL_OUTPUT})"
 )
 _HEAD = re.compile(rf"(?m)^{_CURL_OUTPUT}")
+# Inline code marks, zsh's sign for a missing line end, and remarks that point at a line.
+_GLUED = re.compile(
+    r"""(?m)^[^\n{"`<]{0,200}+(?:`{1,9}+|(?:<pre>|<code>){1,2})(?=data:|event:)"""
+    r"""|(?<=[}\]])(?:`++|(?:</code>|</pre>)++|%| ++(?:<-|<=|←|//|# )[^\r\n"]{0,200}+)(?=\r?$)"""
+    r"|(?<=\w)`(?=\r?\n`data:)"
+)
+_PADDING = re.compile(r"(?m)(?<! ) ++(?=\r?$)")
+_HARD_SPACES = re.compile(r'(?m)(?:^|(?<=":)|(?<=^[<>*])) *+\xa0[ \xa0]*+')
+_RETYPED_QUOTE = re.compile(r"(?m)^(?:data: ?)?\{\s*+(“|&quot;)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LAST_PROMPT = re.compile(r"(?:\[?[\w.-]+@[\w.-]+[: ][^\n\"{}]{0,100}[$#%]|PS [A-Z]:[^\n>]*>|(?<![^\n}])[$%]) ?\s*\Z")
 _METER_TITLE = re.compile(r" *% Total +% Received.{0,100}\n +Dload +Upload.{0,100}\n")
@@ -19,13 +30,16 @@ _METER_COLUMN = r"[ \d.:kMGTdh-]"
 
 def blocks(text: str) -> list[str]:
     """The Markdown code blocks of a ticket. A response that holds such marks itself is not taken apart."""
-    return [] if _HEAD.match(text.lstrip()) or text.lstrip().startswith("<!") else _FENCED.findall(text)
+    if _HEAD.match(text.lstrip()) or text.lstrip().startswith("<!"):
+        return []
+    return [
+        block[1] + ("\n...\n" if GAP_LINE.match(text[block.end() : block.end() + 200].lstrip()) else "")
+        for block in _FENCED.finditer(text)
+    ]
 
 
 def unwrap(text: str) -> str:
-    if "\x1b[" in text and "\udc8b" not in text:  # not in a compressed body
-        text = _COLOUR.sub("", text)
-    text = _without_meter(text)
+    text = _without_meter(text) if "\x1f\udc8b" in text else _as_typed(text)  # a compressed body was never copied
     if prompt := _LAST_PROMPT.search(text, max(len(text) - 200, 0)):
         text = text[: prompt.start()]
     first = _MARGIN.search(text)
@@ -33,6 +47,17 @@ def unwrap(text: str) -> str:
         margin = first["margin"]
         text = re.sub(rf"(?m)^(?:{re.escape(margin)}|{re.escape(margin.rstrip())}(?=\r?$))", "", text)
     return text
+
+
+def _as_typed(text: str) -> str:
+    text = _without_meter(_COLOUR.sub("", text))
+    trimmed, padded = _PADDING.subn("", text)
+    text = trimmed if padded > max(2, text.count("\n") / 2) else text  # a terminal pads every line to its width
+    if "\xa0" in text:
+        text = _HARD_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
+    if '{"' not in text and (quote := _RETYPED_QUOTE.search(text)):
+        text = re.sub("[“”]", '"', text) if quote[1] == "“" else html.unescape(text)
+    return _GLUED.sub("", text)
 
 
 def from_head(text: str) -> str | None:
