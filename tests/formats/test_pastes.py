@@ -16,7 +16,7 @@ from google import genai
 import llmforensics as lf
 from llmforensics.scenarios.build import PROTOCOLS
 from tests.capture import sdks
-from tests.support import CHAT_URL, DATA, look, run
+from tests.support import CHAT_URL, DATA, chat_stream, delta, look, run, sse
 
 BREAD = "Bread rises because yeast makes gas. 发酵"
 
@@ -174,6 +174,36 @@ def test_tracebacks_of_the_real_sdks(name, protocol, ask):
         ask(server.url, lambda client: client)
     (pasted,) = lf.load("".join(traceback.format_exception(raised.value)))
     assert look(pasted).codes[0] == name
+
+
+CRASH = 'Traceback (most recent call last):\n  File "app.py", line 1\n'
+STARTED = sse(delta(role="assistant"), delta(content="Ships")).decode()
+WHOLE = chat_stream("Ships").decode()
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (CRASH + "openai.InternalServerError: <html>\n<title>504 Gateway Time-out</title>\n</html>", "server_error"),
+        (
+            "RateLimitError: Error code: 429 - {'error': {'message': 'No\nmore', 'code': 'insuffi\ncient_quota'}}",
+            "quota_exhausted",
+        ),
+        ("google.api_core.exceptions.ResourceExhausted: 429 Resource has been exhausted\n", "rate_limited"),
+        ("Error: 401 Incorrect API key provided\n    at APIError.generate (error.js:1:1)", "auth_failed"),
+        ("TypeError: terminated\n  [cause]: SocketError: other side closed", "body_truncated"),
+        (CRASH + "IndexError: list index out of range\n\nThe stream:\n" + STARTED, "finish_missing"),
+        (STARTED + "^C\n", "capture_partial"),
+        (f"HTTP/2 200\ncontent-type: text/event-stream\n\n{WHOLE}Why is it blank?\n", None),
+        (WHOLE.replace('"c1"', "<redacted>"), None),
+        (
+            '{"choices": [{"message": {"content": "", // empty\n"role": "assistant"}, "finish_reason": "length"}]}',
+            "finish_length",
+        ),
+    ],
+)
+def test_what_people_put_in_tickets(text, code):
+    assert look(lf.load(text)[0]).codes[:1] == ([code] if code else [])
 
 
 def test_a_pasted_command_gives_the_request_and_not_its_key():

@@ -10,13 +10,13 @@ from llmforensics.formats.paste.objects import to_json
 from llmforensics.trace import Trace
 from llmforensics.wire.documents import is_json
 
-EXCERPT = "it is an excerpt, with dots for what was left out"
+EXCERPT = "it is an excerpt, with a mark for what was left out"
 _GAP_WORD = "(?:snip|truncated|omitted|skipped|removed|more|many|similar|repeat|continue|so on|etc|省略)"
 # Dots or a word in brackets on a line of their own, perhaps with a remark: "... 40 more chunks".
 GAP_LINE = re.compile(
     r"(?im)^[ \t]*+(?:(?:data:|#|//) ?)?(?:[\[(<]? ?(?:\.{3,}|…|⋮)[^\n{}\"'=]{0,80}|[.。·][.。· ]*+"
     rf"|(?:[\[(<]|[-*=_]{{2,9}}+)[\w ,]{{0,40}}{_GAP_WORD}[\w ,.]{{0,40}}(?:[\])>]|[-*=_]++)"
-    r"|(?:etc|and so on|snip|truncated|omitted|省略)[.…]*+) *+\r?(?:\n|\Z)"
+    r"|(?:etc|and so on|snip|truncated|omitted|省略|\^C)[.…]*+) *+\r?(?:\n|\Z)"
 )
 
 _FIELD = r"(?:data|event|id|retry|error)?:"
@@ -24,9 +24,10 @@ _STREAM = re.compile(r"(?m)^[ \t]*+(?:data|event):")
 _INDENT = re.compile(r"(?m)^[ \t\xa0]++(?=data:|event:|\r?$)")
 _DATA = re.compile(rf"(?m)^data: ?(?P<data>[^\r\n]*+(?:\r?\n(?!{_FIELD})[^\r\n]++)*+)")
 _DOTS = re.compile(r"\.{3}|…")
-DOTS_AT_END = re.compile(r"(?i)(?:(?:\.{3}|…)(?:\W{0,2}truncated[\w ]{0,30})?|[\[(<]truncated)[\])>]?\s*\Z")
+DOTS_AT_END = re.compile(r"(?i)(?:(?:\.{3}|…)(?:\W{0,2}truncated[\w ]{0,30})?|[\[(<]truncated|\^C)[\])>]?\s*\Z")
 _LOST_BLANK_LINE = re.compile(r"(?m)^(data:[^\r\n]*[}\]] *(\r?\n))(?=data: ?[{\[]|(?!data:)\S)")
 _LOST_ENDING = re.compile(r"(?:\}|\[DONE\]) *(\r?\n)?\Z")
+_PROSE_AFTER = re.compile(r'(?<=[}\]]\n\n)\n*+[^][{}"<:\s][^][{}"<]{0,1000}\w[.?!]\s*\Z')
 _UNNAMED = re.compile(r'(?m)^data: ?\{\s*"type": ?"((?:message|content_block)_[a-z]+)"')
 
 
@@ -35,6 +36,9 @@ def mend(trace: Trace, *, blank_lines_kept: bool = False) -> Trace:
         return trace
     text, gaps = GAP_LINE.subn("", to_text(trace.body))
     notes = list(trace.notes)
+    if trace.status and (prose := _PROSE_AFTER.search(text, max(len(text) - 1000, 0))):
+        text = text[: prose.start()]
+        notes.append("The sentences after the body were taken as not part of the response.")
     if _STREAM.search(text) and not text.lstrip().startswith(("{", "[", "<")):
         text, shortened = _whole_events(_INDENT.sub("", text), notes)
         gaps += shortened

@@ -10,7 +10,8 @@ from llmforensics.trace import Ending, Trace
 
 # A quote or brace before it means that the words are part of an answer.
 _RAISED = re.compile(
-    r"""(?m)^[^\n{"'<]{0,200}?(?<![\w.])(?P<name>[\w.]{0,100}(?:Error|Timeout|Exception)|(?=Error code: \d))"""
+    r"""(?m)^[^\n{"'<]{0,200}?(?<![\w.])"""
+    r"(?P<name>[\w.]{0,100}(?:Error|Timeout|Exception)|google\.api_core\.exceptions\.\w+|(?=Error code: \d))"
     r"(?:: ?|\r?$|(?=Error code))(?P<message>[^\r\n]*)"
 )
 _TRACEBACK = re.compile(r"""(?m)^[^\n{"']{0,200}?Traceback \(most recent call last\)""")
@@ -19,23 +20,28 @@ _STATUS_FORMS = (
     r"(?P<text>.*) \(status code: (?:(?P<status>\d{3})|-1)\)",  # ollama
     r"(?:Client|Server) error '(?P<status>\d{3}) (?P<text>).*",  # httpx
     r"(?P<status>\d{3}) (?:Client|Server) Error: (?P<text>).*",  # requests
+    r"(?=<.*?<title>(?P<status>[45]\d\d) )(?P<text>.*)",  # openai gives a gateway's page and no status
     r"(?P<status>[345]\d\d) (?:[\w ]{1,40}\. (?=\{))?(?P<text>.*)",  # google-genai, anthropic, Node
 )
 _API_ERROR = re.compile(
     r"(?:API|Status|Response|Client|Server|HTTP|RateLimit|BadRequest|Authentication|PermissionDenied|NotFound"
-    r"|Conflict|UnprocessableEntity|Overloaded|TooLarge|Unavailable|Api)Error$|^$"
+    r"|Conflict|UnprocessableEntity|Overloaded|TooLarge|Unavailable|Api)Error$|^(?:Error)?$|^google\.api_core"
 )
 _IN_STREAM = re.compile(r"(?:openai|anthropic)\.(?:\w+\.)?API(?:Status)?Error|ollama\.(?:\w+\.)?ResponseError")
 _TRANSPORT = re.compile(
     r"^(?:httpx2?|httpcore2?|requests|urllib3|aiohttp)\.(?!.*(?:Status|HTTP|JSONDecode)Error)|API(?:Connection|Timeout)"
+    r"|^SocketError"
 )
+_MOST_RAISED = 100  # the last ones; each may be followed down many lines
 _DETAILS = re.compile(r" \(((?:\w+: [^,()]+(?:, )?)++)\)$")
-_READING_BODY = re.compile(r"in (?:a?iter_(?:raw|bytes|lines|content)|_receive_response_body)|message body|Chunked")
+_READING_BODY = re.compile(
+    r"in (?:a?iter_(?:raw|bytes|lines|content)|_receive_response_body)|message body|Chunked|: terminated"
+)
 
 
 def take_exception(text: str) -> tuple[str, Trace | None]:
     """The text before the exception, and the status, error body or ending that the exception tells."""
-    raised = list(_RAISED.finditer(text))
+    raised = list(_RAISED.finditer(text))[-_MOST_RAISED:]
     trace = next(filter(None, map(_api_error, reversed(raised))), None) or _transport_error(text, raised)
     traceback = _TRACEBACK.search(text)
     if trace is None and traceback is None:
@@ -45,7 +51,7 @@ def take_exception(text: str) -> tuple[str, Trace | None]:
 
 
 def _api_error(line: re.Match[str]) -> Trace | None:
-    name, message = line["name"], line["message"].strip()
+    name, message = line["name"], _whole_message(line)
     if not _API_ERROR.search(name) and "Error code: " not in message:
         return None
     form = next(filter(None, (re.fullmatch(form, message) for form in _STATUS_FORMS)), None)
@@ -57,6 +63,16 @@ def _api_error(line: re.Match[str]) -> Trace | None:
     return Trace(
         format="traceback", status=int(status) if status else None, body=body, body_form="pasted", notes=(note,)
     )
+
+
+def _whole_message(line: re.Match[str]) -> str:
+    """A page, or a wrapped error object, runs on over the lines below."""
+    message = line["message"].strip()
+    closer = "</html>" if re.search("(?i)<html|<!doctype", message) else "}" if "{" in message else ""
+    if closer and (closer not in message or message.count("{") > message.count("}")):
+        rest, found, _ = line.string[line.end() : line.end() + 20_000].partition("\n\n" if closer == "}" else closer)
+        return message + re.sub(r"\r?\n", "", rest + found)
+    return message
 
 
 def _error_body(text: str, *, plain: bool) -> bytes:

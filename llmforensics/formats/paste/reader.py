@@ -19,6 +19,7 @@ from llmforensics.trace import Trace
 
 _CURL_STATUS = re.compile(r"(?m)^curl: \(22\) The requested URL returned error: (\d{3})")
 _STREAM_ONLY = re.compile(r"\s*(?:\.{3}\s*)?(?:data:|event:|\{)")
+_RAW_RESPONSE = re.compile(r'(?m)^(?:data:|event:|\{\s*+")')
 _BEFORE_HEADERS = ("dns", "connect", "tls", "early_close", "timeout")
 
 
@@ -91,8 +92,11 @@ def _responses(text: str) -> Iterator[Trace | CaptureError]:
         return
     status = _CURL_STATUS.search(text)
     data, ending = take_curl_error(to_bytes(text))
-    text, raised = take_exception(to_text(data))
-    trace = read_body(text)
+    text = to_text(data)
+    before, raised = take_exception(text)
+    trace = read_body(before)
+    if not trace and raised and raised.partial and (below := _RAW_RESPONSE.search(text, len(before))):
+        trace, raised = read_body(text[below.start() :]), None  # the program's own crash, then the response
     if ending or status:
         had_headers = ending and (ending.how not in _BEFORE_HEADERS or ending.code == "curl error 18")
         trace = trace or (pasted(b"") if had_headers else Trace(format="body"))

@@ -15,9 +15,11 @@ _HEAD = re.compile(rf"(?m)^{_CURL_OUTPUT}")
 # Inline code marks, zsh's sign for a missing line end, and remarks that point at a line.
 _GLUED = re.compile(
     r"""(?m)^[^\n{"`<]{0,200}+(?:`{1,9}+|(?:<pre>|<code>){1,2})(?=data:|event:)"""
-    r"""|(?<=[}\]])(?:`++|(?:</code>|</pre>)++|%| ++(?:<-|<=|←|//|# )[^\r\n"]{0,200}+)(?=\r?$)"""
+    r"""|(?<=[}\]])(?:`++|(?:</code>|</pre>)++|%)(?=\r?$)"""
+    r"""|(?:(?<=[}\]",])|(?<=null)) ++(?:<-|<=|←|//|# )[^\r\n"]{0,200}+(?=\r?$)"""
     r"|(?<=\w)`(?=\r?\n`data:)"
 )
+_REDACTED = re.compile(r'(?i)(?<=[^\\]":) ?(?:<[\w -]{1,40}>|\*{3,40}|x{3,40}|\[?redacted\]?)(?=[,}\r\n])')
 _PADDING = re.compile(r"(?m)(?<! ) ++(?=\r?$)")
 _HARD_SPACES = re.compile(r'(?m)(?:^|(?<=":)|(?<=^[<>*])) *+\xa0[ \xa0]*+')
 _RETYPED_QUOTE = re.compile(r"(?m)^(?:data: ?)?\{\s*+(“|&quot;)")
@@ -57,7 +59,7 @@ def _as_typed(text: str) -> str:
         text = _HARD_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     if '{"' not in text and (quote := _RETYPED_QUOTE.search(text)):
         text = re.sub("[“”]", '"', text) if quote[1] == "“" else html.unescape(text)
-    return _GLUED.sub("", text)
+    return _GLUED.sub("", _REDACTED.sub('"redacted"', text))
 
 
 def from_head(text: str) -> str | None:
