@@ -9,9 +9,11 @@ import httpx
 from msgspec.structs import replace
 
 from llmforensics.diagnosis import Diagnosis
-from llmforensics.formats.common import CaptureError
+from llmforensics.formats.common import CaptureError, to_bytes
 from llmforensics.playback.script import Script, write_script
 from llmforensics.playback.transport import ReplayTransport
+from llmforensics.protocols.lookup import dig, string
+from llmforensics.wire.documents import scan_documents
 
 # The byte offsets at which one chunk ends and the next begins.
 Cuts = Sequence[int]
@@ -57,6 +59,23 @@ class Delivery:
 
     def _past_blank(self, end: int) -> int:
         return end + next((len(blank) for blank in (b"\r\n", b"\n") if self.body.startswith(blank, end)), 0)
+
+
+def with_framing(d: Diagnosis) -> Diagnosis:
+    """Logged or printed events have lost their framing, which no client is to be blamed for."""
+    events = d.facts.events
+    if d.trace.body_form != "pasted" or events.framing != "ndjson" or d.protocol in (None, "ollama"):
+        return d
+    blocks = []
+    for start, end in zip(events.starts, events.ends, strict=True):
+        payload = d.content.body[start:end].strip()
+        name = string(dig(next(iter(scan_documents(payload).documents), None), "type"))
+        blocks.append((to_bytes(f"event: {name}\n") if name else b"") + b"data: " + payload + b"\n\n")
+    if d.protocol == "openai_chat" and d.facts.finished and not d.facts.ended:
+        blocks.append(b"data: [DONE]\n\n")
+    body = b"".join(blocks)
+    trace = replace(d.trace, body=body[:-2] if events.cut else body, chunk_sizes=None, facts=None, digest=None)
+    return Diagnosis(trace, d.budgets, show_text=d.show_text, fixtures=d.fixtures)
 
 
 def _framing(d: Diagnosis) -> str:

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from llmforensics.consumers.delivery import with_framing
 from llmforensics.consumers.own import split_name
 from llmforensics.consumers.table import Call, as_diagnosis
 from llmforensics.consumers.trial import Bench
@@ -72,7 +73,7 @@ def fixture(
     if name is not None and not re.fullmatch(r"\w{1,100}", name, re.ASCII):
         raise ValueError(f"{name!r} cannot name a test; use letters, digits and underscores")
     parser = '"{}:{}"'.format(*split_name(client)) if client else "testing.reference  # replace this with your own"
-    d = diagnose(drop_credentials(as_diagnosis(call).trace))
+    d = with_framing(diagnose(drop_credentials(as_diagnosis(call).trace)))
     bench, hasher = Bench(d), Hasher(for_writing=True)
     protocol, cause, expected = bench.delivery.protocol, d.cause.code if d.cause else "ok", bench.expected.duty
     name = name or f"{protocol}_{cause}_{_shape(reduce_trace(d, 'masked', hasher))}"

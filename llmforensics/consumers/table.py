@@ -63,6 +63,8 @@ class Clients:
         self.explanations = rank(d, self.rows, symptom, len(bench.expected.text)) if symptom else []
         notes = (
             missing,
+            bench.reframed
+            and "The paste shows events without their framing, so it was taken to be sound and put back.",
             d.protocol is None and "The capture does not show its protocol, so Chat Completions was assumed.",
             not bench.delivery.recorded
             and bool(bench.delivery.body)

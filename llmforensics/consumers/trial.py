@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from llmforensics.consumers.delivery import Cuts, Delivery
+from llmforensics.consumers.delivery import Cuts, Delivery, with_framing
 from llmforensics.consumers.expectation import Duty, Expectation, Outcome
 from llmforensics.consumers.running import Parser, Run, run
 from llmforensics.consumers.splitting import describe_split, shrink
@@ -47,7 +47,8 @@ class Row(Struct, kw_only=True):
 
 class Bench:
     def __init__(self, d: Diagnosis, duty: Duty | None = None, *, show_text: bool = False) -> None:
-        self.d, self.delivery, self.expected = d, Delivery(d), Expectation(d, duty)
+        self.d = with_framing(d)
+        self.reframed, self.delivery, self.expected = self.d is not d, Delivery(self.d), Expectation(self.d, duty)
         self.show_text = show_text or d.show_text
         self.shown_by = cache(lambda parser: self.run(parser).shown)
 

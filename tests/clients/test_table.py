@@ -181,3 +181,12 @@ def test_the_commands_import_no_pandas(tmp_path):
     commands = [["clients", path, "--no-sdks"], ["salvage", path], ["fixture", path, "-o", str(tmp_path)]]
     script = f"from llmforensics.cli import main, sys; exit(sum(map(main, {commands})) or 'pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=False).returncode == 0
+
+
+@pytest.mark.parametrize("protocol", ["openai_chat", "openai_responses", "anthropic_messages", "gemini"])
+def test_no_client_is_blamed_for_framing_that_a_log_left_out(protocol, tmp_path):
+    lines = lf.scenario("healthy", protocol).body.decode().splitlines()
+    logged = lf.load("".join(f"DEBUG {line}\n" for line in lines if "{" in line))
+    rows = [row for row in lf.clients(logged) if row.kind == "sdk" or row.client == "careful"]
+    assert {row.outcome for row in rows} == {"whole"}
+    assert lf.load(lf.fixture(logged, tmp_path).trace)[0].body.startswith((b"data: ", b"event: "))
