@@ -13,7 +13,9 @@ from llmforensics.trace import Trace
 if TYPE_CHECKING:
     from llmforensics.diagnosis import Diagnosis
 
-Problem = Literal["path_doubled", "path_missing_prefix", "prefix_dropped", "other_host", "scheme_missing"]
+Problem = Literal[
+    "path_doubled", "path_surplus", "path_missing_prefix", "prefix_dropped", "other_host", "scheme_missing"
+]
 
 _REPEATED = re.compile(r"(/v\d\w*|/api|/api/v\d\w*|/openai/v\d\w*)\1(?=/)")
 _RESOURCE_INSIDE = re.compile(r"/chat/completions(?=/.)|(/responses|/messages|/api/chat)(?=/.)(?!/completions/?$)")
@@ -21,6 +23,7 @@ _HAS_PREFIX = re.compile(r"/v\d|/deployments/|/api/(chat|generate)/?$")
 _RESOURCE = re.compile(r"(/chat/completions|/responses|/messages|/api/(chat|generate)|/models/[^/]+(:|%3[Aa])\w+)/?$")
 # What each protocol's own SDK appends. Anthropic's and Google's add the version, and OpenAI's does not.
 _SDK_APPENDS = re.compile(rf"(/v\d\w*(?=/messages|/models/))?{_RESOURCE.pattern}")
+_SURPLUS = re.compile(r"/(?=/)|/v1(?=/api/(chat|generate)/?$)")  # Ollama has /v1 only for OpenAI's protocol
 _PSEUDONYM = re.compile(r"host-[0-9a-f]{8}\.invalid")
 
 
@@ -107,6 +110,9 @@ def _check_path(result: Address, sent: SplitResult, typed: SplitResult | None, *
         while doubled := doubled_part(path):
             inside = None if _REPEATED.search(path) else _RESOURCE_INSIDE.search(path)
             path = path[: inside.start()] + path[inside.end() :] if inside else _REPEATED.sub(r"\1", path)
+    elif not answered and (surplus := _SURPLUS.search(path)):
+        result.problem, result.summary = "path_surplus", f"The path has a {surplus[0]} too many before the resource."
+        path, appended = _SURPLUS.sub("", path), None
     elif typed and resource and not answered and not (path + "/").startswith(base + "/"):
         result.problem = "prefix_dropped"
         result.summary = (

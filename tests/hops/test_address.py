@@ -22,6 +22,8 @@ HOST = "https://llm.example.com"
         ("/x/v1/messages", "/x/v1/messages/v1/messages", "path_doubled", "/x"),
         ("/api", "/api/api/chat", "path_doubled", ""),
         ("/v1beta", "/v1beta/v1beta/models/g:generateContent", "path_doubled", ""),
+        ("/v1/", "/v1//chat/completions", "path_surplus", "/v1"),
+        ("/v1", "/v1/api/chat", "path_surplus", ""),
         ("", "/chat/completions", "path_missing_prefix", "/v1"),
         (None, "/openai/responses", "path_missing_prefix", "/openai/v1"),
         ("/team/v1", "/chat/completions", "prefix_dropped", "/team/v1/"),
