@@ -29,7 +29,9 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--failed", action="store_true", help="only failed calls")
     group.add_argument("--all", action="store_true", help="also exchanges that are not LLM calls")
     budget_help = f"warn when a phase takes longer; the phases are {', '.join(PHASES)}"
-    parser.add_argument("--budget", action="append", type=checked(_budget), metavar="PHASE=SECONDS", help=budget_help)
+    parser.add_argument(
+        "--budget", action="append", type=checked(parse_budget), metavar="PHASE=SECONDS", help=budget_help
+    )
 
 
 def complain(message: object) -> None:
@@ -84,7 +86,7 @@ class Picked:
         return 1 if "failed" in self.verdicts else 3 if "unknown" in self.verdicts or not self.verdicts else 0
 
 
-def _budget(text: str) -> tuple[str, float]:
+def parse_budget(text: str) -> tuple[str, float]:
     phase, _, limit = text.partition("=")
     try:
         budget = {phase.replace("-", "_"): float(limit)}

@@ -19,7 +19,7 @@ from llmforensics.capture.recorder import Recorder
 from llmforensics.checks.finding import seconds
 from llmforensics.conformance.target import Target
 from llmforensics.diagnosis import Diagnosis, diagnose
-from llmforensics.privacy.credentials import _clean_response_body, _spellings, drop_credentials
+from llmforensics.privacy.credentials import clean_response_body, drop_credentials, spellings
 from llmforensics.scenarios.draft import Document, compact
 from llmforensics.trace import Ending, How, Trace
 from llmforensics.wire.body import decode_body
@@ -93,8 +93,8 @@ def send(target: Target, path: str, document: Document | None = None) -> Reply:
     finally:
         interrupted.set()
     if (trace.status or 0) >= 400:  # a refusal may quote a key too short, or too oddly named, for the usual rule
-        secrets = [form for secret in target.secrets if len(secret) >= _SHORTEST_KEY for form in _spellings(secret)]
-        trace = _clean_response_body(trace, secrets)
+        secrets = [form for secret in target.secrets if len(secret) >= _SHORTEST_KEY for form in spellings(secret)]
+        trace = clean_response_body(trace, secrets)
     return Reply(drop_credentials(trace), target)
 
 

@@ -14,7 +14,7 @@ _NO_ANSWER = (
     "events_merged event_name_missing error_in_body unknown_shape choices_empty output_empty content_filtered"
 )
 # The findings that a user would describe with each word.
-_FINDINGS = {
+FINDINGS = {
     "blank": f"{_NO_ANSWER} reasoning_only reasoning_exhausted refusal answer_in_other_choice final_output_mismatch",
     "spinner": "no_response buffered idle_gap slow_first_event over_budget done_missing finish_missing no_events",
     "ended_at_once": f"{_NO_ANSWER} redirected auth_failed edge_blocked not_found bad_request rate_limited "
@@ -27,7 +27,7 @@ _FINDINGS = {
     "json_error": "html_page stream_for_json error_shape json_invalid events_merged event_not_json event_unterminated "
     "tool_args_invalid tool_args_not_string json_wrapped json_malformed schema_violation",
 }
-SYMPTOMS = tuple(_FINDINGS)
+SYMPTOMS = tuple(FINDINGS)
 _SHORT = {"half": "half_an_answer", "cut": "half_an_answer", "ended": "ended_at_once", "json": "json_error"}
 
 
@@ -50,7 +50,7 @@ def rank(d: Diagnosis, rows: Iterable["Row"], symptom: str, answer_chars: int) -
     """A failure on the wire first; then direct before indirect, certain before split-dependent, real before model."""
     found: list[tuple[tuple[bool, ...], Explanation]] = []
     for finding in d.chain.findings:
-        direct, cause = finding.code in _FINDINGS[symptom].split(), finding is d.cause and d.verdict == "failed"
+        direct, cause = finding.code in FINDINGS[symptom].split(), finding is d.cause and d.verdict == "failed"
         if direct or cause:
             explanation = Explanation(finding.code, "wire", direct, finding.sentence, finding.action)
             found.append(((not cause, not direct, False), explanation))

@@ -8,7 +8,7 @@ from llmforensics.checks.finding import seconds
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.explorer.parts import complaint, note, watch
 from llmforensics.facts.timeline import DEFAULT_BUDGETS, PHASES, with_defaults
-from llmforensics.views.html import _badge
+from llmforensics.views.html import badge_html
 
 _HINT = note("Seconds, then Enter. Every open call is judged again.")
 
@@ -35,7 +35,7 @@ class Budgets:
         for phase, taken in d.timeline.phases.items():
             over = taken is not None and taken > d.budgets.get(phase, taken)
             words = "not seen in this call" if taken is None else f"took {seconds(taken)}"
-            self._taken[phase].value = _badge("warned", f"! {words}") if over else note(words)
+            self._taken[phase].value = badge_html("warned", f"! {words}") if over else note(words)
 
     def _read(self) -> None:
         typed = {phase: box.value for phase, box in self.limits.items() if box.value.strip()}

@@ -9,7 +9,7 @@ from llmforensics.explorer.hexdump import WINDOW, hexdump, window_start
 from llmforensics.explorer.parts import button, note, row, set_visible, watch
 from llmforensics.privacy.hashing import Hasher
 from llmforensics.privacy.reduce import reduce_trace
-from llmforensics.views.html import _text
+from llmforensics.views.html import text_html
 
 
 class BytePane:
@@ -58,9 +58,9 @@ class BytePane:
 def _legend(d: Diagnosis, finding: Finding | None) -> str:
     codings = d.facts.body.codings if d.facts.body else ()
     keys = (
-        finding and f'<span class="lf-fault">marked</span> {_text(f"{finding.code}: {finding.where}")}',
+        finding and f'<span class="lf-fault">marked</span> {text_html(f"{finding.code}: {finding.where}")}',
         '<span class="lf-cut">&nbsp;</span>a chunk begins' if d.timeline.chunk_ends else "chunks were not captured",
-        codings and _text(f"decoded from {', '.join(codings)}"),
+        codings and text_html(f"decoded from {', '.join(codings)}"),
         "this trace was written masked" if d.trace.content != "full" else not d.show_text and "text is masked as XXX",
     )
     return f'<div class="lf-legend">{"".join(f"<div>{key}</div>" for key in keys if key)}</div>'

@@ -8,8 +8,8 @@ from llmforensics.checks.catalogue import Layer
 from llmforensics.checks.finding import seconds
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.explorer.parts import note
-from llmforensics.views.html import _table, _text, layer_html
-from llmforensics.views.wording import _shorten, quotes
+from llmforensics.views.html import layer_html, table_html, text_html
+from llmforensics.views.wording import quotes, shorten
 
 _MOST_ROWS = 12  # of chunks and events; the Bytes tab has them all
 _MOST_HEADERS = 100
@@ -58,19 +58,19 @@ def _frame_html(title: str, frame: pd.DataFrame) -> str:
     frame = frame.dropna(axis="columns", how="all")
     rows = ([_cell(name, value) for name, value in zip(frame, row, strict=True)] for row in frame.itertuples(False))
     heading = [f"<b>{str(name).replace('_', ' ')}</b>" for name in frame]
-    return f'<div class="lf-title">{title}</div><div class="lf-frame">{_table([heading, *rows])}</div>'
+    return f'<div class="lf-title">{title}</div><div class="lf-frame">{table_html([heading, *rows])}</div>'
 
 
 def _cell(column: object, value: object) -> str:
     if value is pd.NA or value != value:  # the second is NaN
         return ""
-    return seconds(value) if column in _TIMES and isinstance(value, float) else _text(_shorten(str(value)))
+    return seconds(value) if column in _TIMES and isinstance(value, float) else text_html(shorten(str(value)))
 
 
 def _quote(title: str, text: str) -> str:
     half = _LONGEST_TEXT // 2
     text = text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"
-    return f'<div class="lf-title">{title}</div><div class="lf-quote">{_text(text)}</div>'
+    return f'<div class="lf-title">{title}</div><div class="lf-quote">{text_html(text)}</div>'
 
 
 def _hidden(what: str) -> str:

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from llmforensics.checks.finding import seconds
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.formats.common import to_text
-from llmforensics.views.html import _text
+from llmforensics.views.html import text_html
 
 ROW = 24
 WINDOW = 20 * ROW
@@ -62,7 +62,7 @@ def _glyphs(body: bytes, first: int, last: int) -> dict[int, str]:
         invalid = "\udc80" <= char <= "\udcff"
         glyph = "\ufffd" if invalid else char if char.isprintable() else _STAND_INS.get(char, "·")
         # Its own box keeps a wide or right-to-left character from moving its neighbours.
-        glyphs[offset] = _text(glyph) if glyph.isascii() else f"<b>{glyph}</b>"
+        glyphs[offset] = text_html(glyph) if glyph.isascii() else f"<b>{glyph}</b>"
         offset += 1 if invalid else len(char.encode())
     return glyphs
 
@@ -84,7 +84,7 @@ def _spans(looks: list[str], cells: list[str]) -> Iterator[str]:
 
 
 def _heading(words: str, look: str = "") -> str:
-    return f'<tr><th></th><th colspan="3"><span class="{look}">{_text(words)}</span></th></tr>'
+    return f'<tr><th></th><th colspan="3"><span class="{look}">{text_html(words)}</span></th></tr>'
 
 
 def _about_event(d: Diagnosis, event: int, shown_from: int) -> str:

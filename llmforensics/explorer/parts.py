@@ -5,7 +5,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from llmforensics.views.html import _box, _text
+from llmforensics.views.html import box_html, text_html
 
 
 def button(words: str, on_click: Callable[[], object], **traits: Any) -> Any:
@@ -28,10 +28,10 @@ def set_visible(widget: Any, visible: object) -> None:
 
 
 def note(words: str) -> str:
-    return f'<div class="lf-note">{_text(words)}</div>'
+    return f'<div class="lf-note">{text_html(words)}</div>'
 
 
 def complaint(problem: Exception | str) -> str:
     if isinstance(problem, OSError) and problem.strerror:
         problem = f"{problem.filename}: {problem.strerror.lower()}"
-    return _box("warned", _text(str(problem)))
+    return box_html("warned", text_html(str(problem)))

@@ -9,7 +9,7 @@ import ipywidgets as widgets
 from llmforensics.explorer.listing import COLUMNS, VERDICTS, Listing
 from llmforensics.explorer.parts import button, row, set_visible, watch
 from llmforensics.privacy.labels import printable
-from llmforensics.views.html import _SIGNS
+from llmforensics.views.html import SIGNS
 from llmforensics.views.terminal import columns
 
 PAGE = 8
@@ -77,7 +77,7 @@ class Picker:
             self._first += step
         numbers = self._matches[self._first : self._first + PAGE]
         cells = (self.listing.rows[number].cells for number in numbers)
-        self.heading.value, *lines = _aligned([COLUMNS, *((f"{_SIGNS[v]} {v}", *rest) for v, *rest in cells)])
+        self.heading.value, *lines = _aligned([COLUMNS, *((f"{SIGNS[v]} {v}", *rest) for v, *rest in cells)])
         self._filling = True
         with self.calls.hold_sync():
             self.calls.options = list(zip(lines, numbers, strict=True))

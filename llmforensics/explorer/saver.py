@@ -13,7 +13,7 @@ from llmforensics.consumers.regression import fixture
 from llmforensics.explorer.parts import button, complaint, row
 from llmforensics.explorer.picker import Picker
 from llmforensics.review.document import report
-from llmforensics.views.html import _box, _text
+from llmforensics.views.html import box_html, text_html
 
 
 class Saver:
@@ -33,7 +33,7 @@ class Saver:
         except (OSError, ValueError, RuntimeError) as problem:  # the last is for the home of an unknown ~user
             self.message.value = complaint(problem)
         else:
-            self.message.value = _box("passed", _text(words))
+            self.message.value = box_html("passed", text_html(words))
 
     def _write_report(self, number: int, folder: Path) -> str:
         listing = self._picker.listing

@@ -14,7 +14,7 @@ from llmforensics.fleet.rows import Rows
 from llmforensics.formats.blocks import BLOCK, MAX_HELD_BYTES, too_large
 from llmforensics.formats.common import CaptureError, NotACaptureError
 from llmforensics.formats.detect import prepare
-from llmforensics.formats.native import _from_line
+from llmforensics.formats.native import from_line
 from llmforensics.loading import read_sources
 from llmforensics.privacy.hashing import Hasher
 from llmforensics.trace import Trace
@@ -76,7 +76,7 @@ def _lines(file: BinaryIO, source: str, start: int, end: int) -> Iterator[tuple[
                 offsets.append(offset)
                 whole = len(line) < MAX_HELD_BYTES
                 place = f"the line at byte {offset}"
-                yield _from_line(line, place) if whole else too_large(place)
+                yield from_line(line, place) if whole else too_large(place)
             offset += len(line)
 
     for number, item in enumerate(prepare(parse(), source)):

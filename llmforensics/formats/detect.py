@@ -43,7 +43,8 @@ def _numbered(items: Iterator[Trace | CaptureError], source: str) -> Iterator[Tr
     try:
         for entry, item in enumerate(items):
             if isinstance(item, Trace):
-                yield replace(item, source=source, entry=entry, llm_call=_is_llm_call(item))
+                method, url = item.method and printable(item.method), item.url and printable(item.url)
+                yield replace(item, source=source, entry=entry, method=method, url=url, llm_call=_is_llm_call(item))
             else:
                 yield item
     except CaptureError as error:

@@ -34,7 +34,7 @@ def read(blocks: Blocks) -> Iterator[Trace | CaptureError]:
         return
     for number, line in enumerate(lines(blocks), 1):
         if line and not line.isspace():
-            yield _from_line(line, f"line {number}")
+            yield from_line(line, f"line {number}")
 
 
 def from_fields(fields: Any, place: str) -> Trace | CaptureError:
@@ -49,7 +49,7 @@ def from_fields(fields: Any, place: str) -> Trace | CaptureError:
         return CaptureError(f"{place} is not a valid trace: {str(error)[:200]}")
 
 
-def _from_line(line: bytes, place: str) -> Trace | CaptureError:
+def from_line(line: bytes, place: str) -> Trace | CaptureError:
     try:
         return to_trace(_DECODER.decode(line))
     except (*JSON_ERRORS, OverflowError):

@@ -20,12 +20,12 @@ def serve(
         except ValueError as error:
             await client.send_error(400, str(error))
         else:
-            await _play(script, client)
+            await play(script, client)
 
     return Server(answer, host, port)
 
 
-async def _play(script: Script, client: Client) -> None:
+async def play(script: Script, client: Client) -> None:
     loop = asyncio.get_running_loop()
     began = loop.time()
 

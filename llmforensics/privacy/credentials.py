@@ -38,12 +38,12 @@ _REDACTED = re.compile(r"\W*(redacted|filtered|scrubbed|masked|x{3,}|\*{3,})\W*|
 
 
 def drop_credentials(trace: Trace) -> Trace:
-    found = {form for secret in _secrets(trace) if len(secret) >= SHORTEST_ECHO for form in _spellings(secret)}
+    found = {form for secret in _secrets(trace) if len(secret) >= SHORTEST_ECHO for form in spellings(secret)}
     secrets = sorted(found, key=len, reverse=True)
     # Logins and token exchanges share captures with LLM calls; nothing reads their requests.
     request_body = trace.request_body if trace.llm_call else None
     return replace(
-        _clean_response_body(trace, secrets),
+        clean_response_body(trace, secrets),
         labels=replace(
             trace.labels, base_url=trace.labels.base_url and _overwrite_text(clean_url(trace.labels.base_url), secrets)
         ),
@@ -74,7 +74,7 @@ def _clean_headers(headers: Headers | None, secrets: list[bytes]) -> Headers | N
     return headers and tuple((name, clean(name, value)) for name, value in headers)
 
 
-def _clean_response_body(trace: Trace, secrets: list[bytes]) -> Trace:
+def clean_response_body(trace: Trace, secrets: list[bytes]) -> Trace:
     if not trace.body or (trace.llm_call and not secrets):
         return trace
     data, facts = decode_body(trace)
@@ -137,7 +137,7 @@ def _header_secrets(name: str, value: str) -> Iterator[str]:
             yield from base64.b64decode(token).decode().split(":", 1)
 
 
-def _spellings(secret: str) -> set[bytes]:
+def spellings(secret: str) -> set[bytes]:
     """A secret as it is, and as JSON and URLs escape it."""
     plain = secret.encode(errors="replace")
     return {plain, plain.replace(b"/", b"\\/"), quote(plain, safe="").encode()}

@@ -14,7 +14,7 @@ from llmforensics.review.markdown import as_markdown
 from llmforensics.review.outline import outline
 from llmforensics.review.page import as_html
 from llmforensics.review.ticket import ticket
-from llmforensics.tracefile.saving import _refuse_to_overwrite
+from llmforensics.tracefile.saving import refuse_to_overwrite
 
 _IS_HTML = {".html": True, ".htm": True, ".md": False, ".markdown": False}
 
@@ -73,7 +73,7 @@ class Report:
         """Write HTML or Markdown, as the name's ending says: all of it, or nothing."""
         target, text = Path(path), self.html if is_html(path) else self.markdown
         for source in self._sources:
-            _refuse_to_overwrite(source, target)
+            refuse_to_overwrite(source, target)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".report-") as folder:
             draft = Path(folder, "draft")
             draft.write_text(text, encoding="utf-8")

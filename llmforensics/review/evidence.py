@@ -14,7 +14,7 @@ from llmforensics.review.impact import sentence
 from llmforensics.review.incident import Call
 from llmforensics.review.pictures import picture
 from llmforensics.views import plot
-from llmforensics.views.comparison import _blocks
+from llmforensics.views.comparison import comparison_blocks
 from llmforensics.views.wording import quotes
 
 _QUESTIONS: dict[Layer, str] = {
@@ -105,7 +105,7 @@ def hops(story: Story) -> Iterator[Block]:
     yield Prose(story.summary)
     if any(point.d.timeline.chunk_times for point in story.points):
         yield picture(plot.hops, comparison, "The horizontal distance between two lines is the delay that a hop added.")
-    for title, rows, is_table in _blocks(comparison, each=False):
+    for title, rows, is_table in comparison_blocks(comparison, each=False):
         if title:  # the block without one is the action, which has its own section
             yield Prose(title)
             yield (

@@ -42,7 +42,7 @@ def save(
         ):
             for call in [calls] if isinstance(calls, Trace | Diagnosis) else calls:
                 d = call if isinstance(call, Diagnosis) else diagnose(drop_credentials(call))
-                _refuse_to_overwrite(d.trace.source, target)
+                refuse_to_overwrite(d.trace.source, target)
                 out.write(trace_line(d, content, hasher, hop=hop, tags=tags))
                 written += 1
         if written:
@@ -73,6 +73,6 @@ def unfinished_line(trace: Trace, request: RequestFacts, content: ContentLevel, 
     return to_line(trace if content == "full" else hide_addresses(trace, hasher), request)
 
 
-def _refuse_to_overwrite(source: str, target: Path) -> None:
+def refuse_to_overwrite(source: str, target: Path) -> None:
     if target.exists() and Path(source).exists() and target.samefile(source):
         raise FileExistsError(0, "it is one of the inputs, and evidence is never overwritten", str(target))

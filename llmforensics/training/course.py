@@ -9,8 +9,8 @@ from llmforensics.diagnosis import Diagnosis, diagnose
 from llmforensics.scenarios.catalogue import find_scenarios, scenario
 from llmforensics.trace import Trace
 from llmforensics.training.pages import right_or_wrong
-from llmforensics.views.html import Html, _box, _inert, _table, _text
-from llmforensics.views.wording import _shorten
+from llmforensics.views.html import Html, box_html, inert_html, table_html, text_html
+from llmforensics.views.wording import shorten
 
 
 def chunks(call: Trace) -> list[bytes]:
@@ -98,9 +98,9 @@ def check(function: Callable[..., object]) -> Html:
         results.append((find_scenarios(case)[0].story, _attempt(function, exercise.arguments(d)), exercise.expected(d)))
     wrong = [(story, _difference(got, due)) for story, got, due in results if got != due]
     headline = f"{name} is right on {len(results) - len(wrong)} of {len(results)} calls."
-    rows = [[right_or_wrong(False), _text(story), f"<code>{_text(words)}</code>"] for story, words in wrong]
-    markup = _box("warned" if wrong else "passed", _text(headline)) + (_table(rows) if rows else "")
-    return Html(_inert(markup), "\n".join([headline, *map(" ".join, wrong)]))
+    rows = [[right_or_wrong(False), text_html(story), f"<code>{text_html(words)}</code>"] for story, words in wrong]
+    markup = box_html("warned" if wrong else "passed", text_html(headline)) + (table_html(rows) if rows else "")
+    return Html(inert_html(markup), "\n".join([headline, *map(" ".join, wrong)]))
 
 
 def _attempt(function: Callable[..., object], arguments: tuple[object, ...]) -> object:
@@ -112,10 +112,10 @@ def _attempt(function: Callable[..., object], arguments: tuple[object, ...]) -> 
 
 def _difference(got: object, due: object) -> str:
     if isinstance(got, Exception):
-        return _shorten(f"raised {type(got).__name__}: {got}")
+        return shorten(f"raised {type(got).__name__}: {got}")
     if isinstance(due, str) and len(due) > 40:  # a whole body, so show only where they part
         given = got if isinstance(got, str) else repr(got)
         at = next((n for n, (one, other) in enumerate(zip(given, due, strict=False)) if one != other), len(given))
         got, due = given[at : at + 12], due[at : at + 12]
         return f"from character {at:,} gave {got!r}, not {due!r}"
-    return _shorten(f"gave {got!r}, not {due!r}")
+    return shorten(f"gave {got!r}, not {due!r}")

@@ -5,12 +5,12 @@ from msgspec import Struct
 from llmforensics.consumers.mistakes import MISTAKES, TrustsStatus
 from llmforensics.consumers.model import Client
 from llmforensics.consumers.running import Run
-from llmforensics.consumers.symptoms import _FINDINGS
+from llmforensics.consumers.symptoms import FINDINGS
 from llmforensics.consumers.trial import Bench
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.training.choices import CAUSES, actions_for
 
-_LOOKS_WRONG = {*_FINDINGS["garbled"].split(), *_FINDINGS["repeated"].split()}
+_LOOKS_WRONG = {*FINDINGS["garbled"].split(), *FINDINGS["repeated"].split()}
 
 
 class Incident(Struct, kw_only=True):

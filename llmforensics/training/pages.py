@@ -9,7 +9,7 @@ from llmforensics.training.choices import LAYERS
 from llmforensics.training.evidence import Reading, readings
 from llmforensics.training.incident import Incident
 from llmforensics.training.marking import Marks, Tally, to_practise
-from llmforensics.views.html import Html, _badge, _box, _inert, _table, _text, diagnosis_html
+from llmforensics.views.html import Html, badge_html, box_html, diagnosis_html, inert_html, table_html, text_html
 
 _FIXED_FONT = "font:12px/1.45 var(--jp-code-font-family,monospace);white-space:pre-wrap;word-break:break-all"
 _MOST_STEPS = 400
@@ -17,24 +17,26 @@ _LESSONS = {"none": "odd but healthy", "unknown": "not enough evidence"}
 
 
 def ticket_page(heading: str, ticket: str) -> Html:
-    markup = f'<div style="opacity:.75">{_text(heading)}</div><div style="font-size:1.15em">{_text(ticket)}</div>'
-    return Html(_inert(_box("ticket", markup)), f"{heading}\n{ticket}")
+    markup = (
+        f'<div style="opacity:.75">{text_html(heading)}</div><div style="font-size:1.15em">{text_html(ticket)}</div>'
+    )
+    return Html(inert_html(box_html("ticket", markup)), f"{heading}\n{ticket}")
 
 
 def evidence_page(incident: Incident, layer: str) -> Html:
     rows = readings(incident, layer)
     plot = _arrival(incident.d) if layer == "timing" and incident.d.timeline.chunk_times else ""
-    table = _table([_label(row.name), _value(row)] for row in rows)
+    table = table_html([_label(row.name), _value(row)] for row in rows)
     markup = f'<div style="display:flex;flex-wrap:wrap;column-gap:2em">{table}{plot}</div>'
-    return Html(_inert(markup), "\n".join(f"{row.name}: {row.value}".removeprefix(": ") for row in rows))
+    return Html(inert_html(markup), "\n".join(f"{row.name}: {row.value}".removeprefix(": ") for row in rows))
 
 
 def _label(name: str) -> str:
-    return f'<b style="white-space:nowrap">{_text(name)}</b>'
+    return f'<b style="white-space:nowrap">{text_html(name)}</b>'
 
 
 def _value(row: Reading) -> str:
-    return f'<div style="{_FIXED_FONT}">{_text(row.value)}</div>' if row.raw else _text(row.value)
+    return f'<div style="{_FIXED_FONT}">{text_html(row.value)}</div>' if row.raw else text_html(row.value)
 
 
 def _arrival(d: Diagnosis) -> str:
@@ -58,29 +60,30 @@ def feedback_page(incident: Incident, marks: Marks) -> Html:
     headline, state = f"{right} of 3 right.", ("failed", "warned", "warned", "passed")[right]
     named = list(zip(("Layer", "Cause", "Next action"), marks, strict=True))
     rows = [
-        [_label(name), right_or_wrong(mark.right), f"{_text(mark.given)}{_aside(mark.comment)}"] for name, mark in named
+        [_label(name), right_or_wrong(mark.right), f"{text_html(mark.given)}{_aside(mark.comment)}"]
+        for name, mark in named
     ]
     others = (finding.sentence for finding in incident.d.chain.findings[1:])
     notes = {"What happened": incident.story, "Also": " ".join(others), "What to do": incident.advice}
     notes = {name: text for name, text in notes.items() if text}
     markup = (
-        _box(state, f'<div style="font-size:1.15em"><b>{headline}</b> {_text(incident.proof)}</div>')
-        + _table(rows)
-        + "".join(f'<div style="margin:4px 8px"><b>{name}:</b> {_text(text)}</div>' for name, text in notes.items())
+        box_html(state, f'<div style="font-size:1.15em"><b>{headline}</b> {text_html(incident.proof)}</div>')
+        + table_html(rows)
+        + "".join(f'<div style="margin:4px 8px"><b>{name}:</b> {text_html(text)}</div>' for name, text in notes.items())
         + '<details style="margin:8px"><summary style="cursor:pointer">The toolkit\'s diagnosis</summary>'
         + f"{diagnosis_html(incident.d)}</details>"
     )
     lines = [f"{name}: {'right' if mark.right else 'wrong'}. {mark.comment}".strip() for name, mark in named]
     lines = [f"{headline} {incident.proof}", *lines, *map(": ".join, notes.items())]
-    return Html(_inert(markup), "\n".join(map(printable, lines)))
+    return Html(inert_html(markup), "\n".join(map(printable, lines)))
 
 
 def right_or_wrong(right: bool) -> str:
-    return _badge("passed", "✓ right") if right else _badge("failed", "✕ wrong")
+    return badge_html("passed", "✓ right") if right else badge_html("failed", "✕ wrong")
 
 
 def _aside(text: str) -> str:
-    return f'<div style="opacity:.8">{_text(text)}</div>' if text else ""
+    return f'<div style="opacity:.8">{text_html(text)}</div>' if text else ""
 
 
 def score_page(tallies: dict[str, Tally]) -> Html:
@@ -91,6 +94,6 @@ def score_page(tallies: dict[str, Tally]) -> Html:
     advice = f"To practise, weakest first: {', '.join(weak)}. The course has a section on each."
     advice = advice if weak else "No marks lost so far." if rows else "No incident has been answered yet."
     heading = [f"<b>{name}</b>" for name in ("Score", "Layer", "Cause", "Next action")]
-    markup = (_table([heading, *rows]) if rows else "") + f'<div style="margin:4px 8px">{advice}</div>'
+    markup = (table_html([heading, *rows]) if rows else "") + f'<div style="margin:4px 8px">{advice}</div>'
     lines = ["{}: layer {}, cause {}, next action {}".format(*row) for row in rows]
-    return Html(_inert(markup), "\n".join([*lines, advice]))
+    return Html(inert_html(markup), "\n".join([*lines, advice]))

@@ -2,19 +2,20 @@
 
 from llmforensics.analysis.address import Address
 from llmforensics.privacy.labels import printable
-from llmforensics.views.html import _box, _inert, _table, _text
-from llmforensics.views.terminal import _wrap
+from llmforensics.views.html import box_html, inert_html, table_html, text_html
+from llmforensics.views.terminal import wrap_beside
 
 
 def address_text(address: Address, width: int = 100) -> str:
-    lines = [_wrap(f"  {name:<10}", value, width) for name, value in _rows(address)]
-    return "\n".join([*lines, "", _wrap("", _conclusion(address), width)])
+    lines = [wrap_beside(f"  {name:<10}", value, width) for name, value in _rows(address)]
+    return "\n".join([*lines, "", wrap_beside("", _conclusion(address), width)])
 
 
 def address_html(address: Address) -> str:
-    rows = ([f"<b>{name}</b>", f"<code>{_text(printable(value))}</code>"] for name, value in _rows(address))
-    return _inert(
-        _table(rows) + _box("warned" if address.problem else "passed", _text(printable(_conclusion(address))))
+    rows = ([f"<b>{name}</b>", f"<code>{text_html(printable(value))}</code>"] for name, value in _rows(address))
+    return inert_html(
+        table_html(rows)
+        + box_html("warned" if address.problem else "passed", text_html(printable(_conclusion(address))))
     )
 
 

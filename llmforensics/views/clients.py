@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from llmforensics.checks.finding import count
 from llmforensics.consumers.symptoms import Explanation
-from llmforensics.views.html import _badge, _box, _inert, _table, _text
-from llmforensics.views.terminal import _wrap, columns
-from llmforensics.views.wording import _shorten, about, verdict_words
+from llmforensics.views.html import badge_html, box_html, inert_html, table_html, text_html
+from llmforensics.views.terminal import columns, wrap_beside
+from llmforensics.views.wording import about, shorten, verdict_words
 
 if TYPE_CHECKING:
     from llmforensics.consumers.table import Clients
@@ -20,38 +20,48 @@ _DUTIES = {"answer": "shows the answer", "error": "raises", "either": "shows wha
 def clients_text(table: "Clients", *, number: int | None = None, width: int = 100) -> str:
     rows = _worth_a_row(table)
     parts = [
-        f"{_wrap('', _headline(table), width)}\n{about(table.diagnosis, number)}",
+        f"{wrap_beside('', _headline(table), width)}\n{about(table.diagnosis, number)}",
         table.symptom and explanations_text(table.symptom, table.explanations, width),
         columns([_COLUMNS, *map(_cells, rows)]),
-        "\n".join(_wrap(f"{row.client}: ", words, width, indent=4) for row in rows if (words := _details(row))),
-        "\n".join(_wrap("", note, width) for note in _footer(table)),
+        "\n".join(wrap_beside(f"{row.client}: ", words, width, indent=4) for row in rows if (words := _details(row))),
+        "\n".join(wrap_beside("", note, width) for note in _footer(table)),
     ]
     return "\n\n".join(filter(None, parts))
 
 
 def explanations_text(symptom: str, explanations: Sequence[Explanation], width: int) -> str:
-    ranked = (_wrap(f"{n:>2}. ", f"{e.name} ({e.kind}). {e.why} {e.fix}", width) for n, e in enumerate(explanations, 1))
-    return "\n".join([_wrap("", _ranking_title(symptom, explanations), width), *ranked])
+    ranked = (
+        wrap_beside(f"{n:>2}. ", f"{e.name} ({e.kind}). {e.why} {e.fix}", width) for n, e in enumerate(explanations, 1)
+    )
+    return "\n".join([wrap_beside("", _ranking_title(symptom, explanations), width), *ranked])
 
 
 def clients_html(table: "Clients") -> str:
     state = "warning" if table.broken else "ok"
-    markup = _box(
-        state, f'<b>{_text(_headline(table))}</b><div style="opacity:.75">{_text(about(table.diagnosis))}</div>'
+    markup = box_html(
+        state, f'<b>{text_html(_headline(table))}</b><div style="opacity:.75">{text_html(about(table.diagnosis))}</div>'
     )
     if table.symptom:
-        markup += f"<div><b>{_text(_ranking_title(table.symptom, table.explanations))}</b></div>" + _table(
-            [str(n), f"<code>{_text(e.name)}</code>", _text(e.why), _text(e.fix)]
+        markup += f"<div><b>{text_html(_ranking_title(table.symptom, table.explanations))}</b></div>" + table_html(
+            [str(n), f"<code>{text_html(e.name)}</code>", text_html(e.why), text_html(e.fix)]
             for n, e in enumerate(table.explanations, 1)
         )
     rows = [[f"<b>{name}</b>" for name in ("client", "kind", "shows", "where", "mistake and fix")]]
     for row in _worth_a_row(table):
         colour = "passed" if not row.at_fault else "failed" if row.split is None else "warned"
-        shows = _badge(colour, _text(f"{'✕' if row.at_fault else '✓'} {row.shows}"))
+        shows = badge_html(colour, text_html(f"{'✕' if row.at_fault else '✓'} {row.shows}"))
         rows.append(
-            [f"<code>{_text(row.client)}</code>", row.kind, shows, _text(row.where or ""), _text(_details(row))]
+            [
+                f"<code>{text_html(row.client)}</code>",
+                row.kind,
+                shows,
+                text_html(row.where or ""),
+                text_html(_details(row)),
+            ]
         )
-    return _inert(markup + _table(rows) + "".join(f'<div style="opacity:.75">{_text(n)}</div>' for n in _footer(table)))
+    return inert_html(
+        markup + table_html(rows) + "".join(f'<div style="opacity:.75">{text_html(n)}</div>' for n in _footer(table))
+    )
 
 
 def _headline(table: "Clients") -> str:
@@ -84,7 +94,7 @@ def _cells(row: "Row") -> tuple[str, ...]:
 def _details(row: "Row") -> str:
     remark = row.remark and f"{row.remark[0].upper()}{row.remark[1:]}."
     quoted = row.message or (row.text if row.outcome in ("cut", "garbled") else None)
-    quote = row.at_fault and quoted and f'It {"says" if row.message else "shows"}: "{_shorten(quoted)}"'
+    quote = row.at_fault and quoted and f'It {"says" if row.message else "shows"}: "{shorten(quoted)}"'
     return " ".join(part for part in (row.mistake, remark, row.fix, quote) if part)
 
 

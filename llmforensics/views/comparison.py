@@ -10,8 +10,8 @@ from llmforensics.hops.link import HeaderChange, Link
 from llmforensics.hops.point import Point
 from llmforensics.hops.story import Story, point_row
 from llmforensics.privacy.labels import printable
-from llmforensics.views.html import _box, _inert, _table, _text
-from llmforensics.views.terminal import OVERVIEW_ROWS, _wrap, columns
+from llmforensics.views.html import box_html, inert_html, table_html, text_html
+from llmforensics.views.terminal import OVERVIEW_ROWS, columns, wrap_beside
 
 _POINT_COLUMNS = ("name", "verdict", "cause", "status", "events", "headers", "first_event", "total", "ending")
 _STATES = {"hop": "failed", "upstream": "warned", "client": "warned", "ok": "passed"}
@@ -27,29 +27,29 @@ class Block(NamedTuple):
 
 def comparison_text(comparison: Comparison, width: int = 100, *, each: bool = False) -> str:
     parts = []
-    for title, rows, is_table in _blocks(comparison, each=each):
-        lines = [_wrap("", title, width)] if title else []
+    for title, rows, is_table in comparison_blocks(comparison, each=each):
+        lines = [wrap_beside("", title, width)] if title else []
         if is_table:
             lines.append(columns([["", *(printable(cell) for cell in row)] for row in rows]))
         else:
-            lines += [_wrap(f"  {label:<18}", text, width) for label, text in rows]
+            lines += [wrap_beside(f"  {label:<18}", text, width) for label, text in rows]
         parts.append("\n".join(lines))
-    return "\n\n".join([*parts, _wrap("", comparison.summary, width)])
+    return "\n\n".join([*parts, wrap_beside("", comparison.summary, width)])
 
 
 def comparison_html(comparison: Comparison) -> str:
     parts = []
-    for title, rows, is_table in _blocks(comparison, each=False):
-        cells = [[_text(printable(cell)) for cell in row] for row in rows]
+    for title, rows, is_table in comparison_blocks(comparison, each=False):
+        cells = [[text_html(printable(cell)) for cell in row] for row in rows]
         for number, row in enumerate(cells):
             bold = len(row) * (number == 0) if is_table else 1
             row[:bold] = [f"<b>{cell}</b>" for cell in row[:bold]]
-        parts.append(f'<div style="margin-top:8px">{_text(printable(title))}</div>{_table(cells)}')
-    ending = _box(_STATES.get(comparison.verdict, "unknown"), f"<b>{_text(printable(comparison.summary))}</b>")
-    return _inert("".join(parts) + ending)
+        parts.append(f'<div style="margin-top:8px">{text_html(printable(title))}</div>{table_html(cells)}')
+    ending = box_html(_STATES.get(comparison.verdict, "unknown"), f"<b>{text_html(printable(comparison.summary))}</b>")
+    return inert_html("".join(parts) + ending)
 
 
-def _blocks(comparison: Comparison, *, each: bool) -> Iterator[Block]:
+def comparison_blocks(comparison: Comparison, *, each: bool) -> Iterator[Block]:
     stories = comparison.stories
     if difference := comparison.difference:
         rows = [[name, *map(_cell, values)] for name, values in difference.rows.items()]

@@ -8,7 +8,7 @@ from llmforensics.conformance.oncall import Quick, measures
 from llmforensics.conformance.result import SCOPE, Result
 from llmforensics.privacy.labels import printable
 from llmforensics.views.probe_wording import closing, heading, rows_to_show, totals
-from llmforensics.views.terminal import _wrap, columns
+from llmforensics.views.terminal import columns, wrap_beside
 
 if TYPE_CHECKING:
     from llmforensics.conformance.comparing import Matrix
@@ -36,9 +36,9 @@ def result_text(result: Result, width: int = 100) -> str:
     for row in rows:
         label = f"{printable(row.name):<{margin}}{row.outcome.upper() if row.outcome == 'fail' else row.outcome:<14}"
         proof = f" (call {row.calls[0]})" if row.calls and row.outcome != "pass" else ""
-        lines.append(_wrap(label, " ".join(filter(None, (row.saw, row.advice))) + proof, width))
-    lines += [""] * bool(rows) + [_wrap(f"{name:<13}", text, width) for name, text in closing(result)]
-    return "\n".join([*lines, _wrap("", f"{totals(result)} {SCOPE}", width)])
+        lines.append(wrap_beside(label, " ".join(filter(None, (row.saw, row.advice))) + proof, width))
+    lines += [""] * bool(rows) + [wrap_beside(f"{name:<13}", text, width) for name, text in closing(result)]
+    return "\n".join([*lines, wrap_beside("", f"{totals(result)} {SCOPE}", width)])
 
 
 def quick_text(quick: Quick, width: int = 100) -> str:
@@ -54,10 +54,10 @@ def quick_text(quick: Quick, width: int = 100) -> str:
     summaries = {name: problem.summary for name, problem in quick.problems.items()}
     if len(summaries) == 2 and summaries["plain"] == summaries["streamed"]:
         summaries = {"both": summaries["plain"]}
-    lines += [_wrap(f"{name.title():<10}", summary, width) for name, summary in summaries.items()]
+    lines += [wrap_beside(f"{name.title():<10}", summary, width) for name, summary in summaries.items()]
     actions = dict.fromkeys(problem.action for problem in quick.problems.values())
-    lines += [_wrap(f"{'Next':<10}", action, width) for action in actions] + [""] * bool(actions)
-    return "\n".join([*lines, _wrap("", quick.conclusion, width)])
+    lines += [wrap_beside(f"{'Next':<10}", action, width) for action in actions] + [""] * bool(actions)
+    return "\n".join([*lines, wrap_beside("", quick.conclusion, width)])
 
 
 def matrix_text(matrix: "Matrix") -> str:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from llmforensics.checks.finding import count
 from llmforensics.privacy.labels import printable
-from llmforensics.views.html import _badge, _box, _inert, _table, _text
-from llmforensics.views.terminal import _wrap
+from llmforensics.views.html import badge_html, box_html, inert_html, table_html, text_html
+from llmforensics.views.terminal import wrap_beside
 from llmforensics.views.wording import about, verdict_words
 
 if TYPE_CHECKING:
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 
 def salvage_text(result: "Salvage", *, number: int | None = None, width: int = 100) -> str:
-    lines = [_wrap("", _headline(result), width), about(result.diagnosis, number)]
+    lines = [wrap_beside("", _headline(result), width), about(result.diagnosis, number)]
     for piece in result:
-        lines += ["", _wrap(f"{piece.state.upper():<10}", f"{piece.kind}: {piece.how}", width)]
+        lines += ["", wrap_beside(f"{piece.state.upper():<10}", f"{piece.kind}: {piece.how}", width)]
         if result.show_text:
             lines.append(_value(piece))
     return "\n".join(lines)
@@ -24,11 +24,11 @@ def salvage_text(result: "Salvage", *, number: int | None = None, width: int = 1
 
 def salvage_html(result: "Salvage") -> str:
     rows = (
-        [_badge("warned", piece.state), f"<code>{piece.kind}</code>", _text(piece.how)]
-        + [f'<code style="white-space:pre-wrap">{_text(_value(piece))}</code>'] * result.show_text
+        [badge_html("warned", piece.state), f"<code>{piece.kind}</code>", text_html(piece.how)]
+        + [f'<code style="white-space:pre-wrap">{text_html(_value(piece))}</code>'] * result.show_text
         for piece in result
     )
-    return _inert(_box("warning", _text(_headline(result))) + _table(rows))
+    return inert_html(box_html("warning", text_html(_headline(result))) + table_html(rows))
 
 
 def _headline(result: "Salvage") -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from llmforensics.privacy.labels import printable
-from llmforensics.views.html import _box, _inert, _table, _text
+from llmforensics.views.html import box_html, inert_html, table_html, text_html
 from llmforensics.views.incident import example_id
 from llmforensics.views.terminal import columns
 
@@ -38,16 +38,16 @@ def open_command(example: dict[str, Any]) -> str:
 
 
 def summary_html(s: "Summary") -> str:
-    lines = "".join(f'<div style="margin:5px 0">{_text(line)}</div>' for line in s.headlines)
-    parts = [_box("failed" if s.incident else "warned" if s.suspects else "", lines)]
+    lines = "".join(f'<div style="margin:5px 0">{text_html(line)}</div>' for line in s.headlines)
+    parts = [box_html("failed" if s.incident else "warned" if s.suspects else "", lines)]
     for title, frame in s.tables.items():
-        header, *rows = ([_text(cell) for cell in row] for row in _cells(frame))
-        table = _table([[f"<b>{cell}</b>" for cell in header], *rows])
+        header, *rows = ([text_html(cell) for cell in row] for row in _cells(frame))
+        table = table_html([[f"<b>{cell}</b>" for cell in header], *rows])
         state = " open" if title in _OPEN_AT_FIRST else ""
         parts.append(
-            f'<details{state}><summary style="cursor:pointer"><b>{_text(title)}</b></summary>{table}</details>'
+            f'<details{state}><summary style="cursor:pointer"><b>{text_html(title)}</b></summary>{table}</details>'
         )
-    return _inert("".join(parts))
+    return inert_html("".join(parts))
 
 
 def _cells(frame: pd.DataFrame) -> list[list[str]]:

@@ -21,10 +21,12 @@ _SEVERITY_WORDS = {"fail": "fails", "warn": "warns", "unknown": "gives unknown"}
 
 
 def diagnosis_text(d: Diagnosis, *, number: int | None = None, width: int = 100, show_error: bool = False) -> str:
-    lines = [_wrap(f"{verdict_words(d)}. ", d.summary, width, indent=0), about(d, number), ""]
-    lines += [_wrap(f"  {step.layer:<12}{STATE_WORDS[step.state]:<14}", step.saw, width) for step in d.chain.steps]
+    lines = [wrap_beside(f"{verdict_words(d)}. ", d.summary, width, indent=0), about(d, number), ""]
+    lines += [
+        wrap_beside(f"  {step.layer:<12}{STATE_WORDS[step.state]:<14}", step.saw, width) for step in d.chain.steps
+    ]
     notes = advice(d, quotes(d, show_error=show_error))
-    return "\n".join([*lines, "", *(_wrap(f"{name:<15}", text, width) for name, text in notes)])
+    return "\n".join([*lines, "", *(wrap_beside(f"{name:<15}", text, width) for name, text in notes)])
 
 
 def verdict_line(d: Diagnosis) -> str:
@@ -45,7 +47,7 @@ def verdict_line(d: Diagnosis) -> str:
 def checklist_text(answers: Iterable["ChecklistAnswer"], width: int) -> str:
     return "\n".join(
         f"{a.number:>2}. {a.question}\n"
-        + _wrap(f"    {STATE_WORDS[a.state]:<14}", a.answer.removeprefix("not captured: "), width)
+        + wrap_beside(f"    {STATE_WORDS[a.state]:<14}", a.answer.removeprefix("not captured: "), width)
         for a in answers
     )
 
@@ -80,8 +82,8 @@ def overview_footer(calls: "Calls") -> str:
 def code_text(row: Code, width: int = 100) -> str:
     notes = (("Owner", row.owner), ("Next", row.action), ("Retry", RETRY_ADVICE[row.retry]))
     heading = f"{row.code} ({_SEVERITY_WORDS[row.severity]}, layer {row.layer})"
-    body = _wrap("", f"{row.summary}. {row.explanation}", width)
-    return "\n".join([heading, "", body, "", *(_wrap(f"{name:<8}", text, width) for name, text in notes)])
+    body = wrap_beside("", f"{row.summary}. {row.explanation}", width)
+    return "\n".join([heading, "", body, "", *(wrap_beside(f"{name:<8}", text, width) for name, text in notes)])
 
 
 def code_list() -> str:
@@ -93,7 +95,7 @@ def columns(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _wrap(label: str, text: str, width: int, indent: int | None = None) -> str:
+def wrap_beside(label: str, text: str, width: int, indent: int | None = None) -> str:
     """A hanging paragraph. The capture command gets one unbroken line, so that it can be pasted."""
     margin = " " * (len(label) if indent is None else indent)
     prose, command, _ = text.partition(CAPTURE_COMMAND)

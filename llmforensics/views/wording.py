@@ -53,7 +53,7 @@ def advice(d: Diagnosis, quoted: Iterable[tuple[str, str]]) -> list[tuple[str, s
 def quotes(d: Diagnosis, *, show_error: bool = False) -> Iterator[tuple[str, str]]:
     """Labelled quotations. Without `show_text` there are none, but for the provider's message if `show_error`."""
     if d.facts.error and (show_error or d.show_text) and (message := d.error_message()):
-        yield "Provider says", _shorten(message)
+        yield "Provider says", shorten(message)
     if not d.show_text:
         return
     if d.trace.content != "full":
@@ -62,13 +62,13 @@ def quotes(d: Diagnosis, *, show_error: bool = False) -> Iterator[tuple[str, str
         start, end = d.cause.start, d.cause.end
         if end - start < 8:
             start, end = max(start - _CONTEXT, 0), end + _CONTEXT
-        yield "Bytes", _shorten(d.content.body[start:end].decode(errors="backslashreplace"))
+        yield "Bytes", shorten(d.content.body[start:end].decode(errors="backslashreplace"))
     if d.content.schema_message:
-        yield "Schema", _shorten(d.content.schema_message)
+        yield "Schema", shorten(d.content.schema_message)
     if d.text:
         yield "Text", "\n".join(map(printable, d.text.split("\n")))
 
 
-def _shorten(text: str) -> str:
+def shorten(text: str) -> str:
     half = _LONGEST_QUOTE // 2
     return printable(text if len(text) <= _LONGEST_QUOTE else f"{text[:half]} [...] {text[-half:]}")

@@ -11,7 +11,7 @@ import atheris
 with atheris.instrument_imports(include=["llmforensics"]):
     import llmforensics as lf
     import llmforensics.formats.paste.reader
-    import llmforensics.formats.safe_yaml  # noqa: F401 - it is imported late, and would not be instrumented
+    import llmforensics.formats.safe_yaml
     from tests.formats.test_resaving import CASSETTE
     from tests.fuzz.target import check
     from tests.support import DATA, EVERY_SCENARIO, SAMPLES

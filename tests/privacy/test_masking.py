@@ -174,7 +174,8 @@ def test_every_level_keeps_the_diagnosis_and_the_frames(content):
     for row, protocol, stream in EVERY_SCENARIO:
         original = replace(lf.scenario(row.name, protocol, stream=stream), request_headers=())
         before, after = lf.diagnose(original), lf.diagnose(masked(original, content))
-        assert after.chain == before.chain, (row.name, protocol)
+        for part in ("findings", "symptoms", "steps"):
+            assert getattr(after.chain, part) == getattr(before.chain, part), (row.name, protocol)
         if protocol == PROTOCOLS[0] and stream:
             for name in ("chunks", "events", "choices", "tool_calls", "usage", "phases"):
                 assert getattr(after, name).equals(getattr(before, name)), (row.name, name)

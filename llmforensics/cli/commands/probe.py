@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from llmforensics.cli.options import checked
-from llmforensics.cli.picking import _budget, complain
+from llmforensics.cli.picking import complain, parse_budget
 from llmforensics.protocols.routing import ADAPTERS
 from llmforensics.trace import ContentLevel
 
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--repeats", type=int, metavar="N", help="run each check N times; the worst outcome counts")
     add("--max-tokens", type=int, metavar="N", help="the cap for an answer (128, or 2048 if the model reasons)")
     budget_help = "end a call that takes longer; the phases are connect, headers, first_event, idle, total"
-    add("--budget", action="append", default=[], type=checked(_budget), metavar="PHASE=SECONDS", help=budget_help)
+    add("--budget", action="append", default=[], type=checked(parse_budget), metavar="PHASE=SECONDS", help=budget_help)
     add("--list", action="store_true", help="list the checks and their token cap, and send nothing")
     add = parser.add_argument_group("the result").add_argument
     add("--json", action="store_true", help="print one JSON object")

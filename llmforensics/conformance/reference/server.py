@@ -6,7 +6,7 @@ from llmforensics.conformance.reference.answering import RefusalError, complete,
 from llmforensics.conformance.reference.deviations import known
 from llmforensics.http_server import Client, Server
 from llmforensics.playback.script import Script, make_director
-from llmforensics.playback.server import _play
+from llmforensics.playback.server import play
 from llmforensics.protocols.routing import adapter_for_path
 from llmforensics.scenarios.build import frame
 from llmforensics.scenarios.draft import compact
@@ -33,7 +33,7 @@ def serve_conforming(*deviations: str, seed: int = 0, host: str = "127.0.0.1", p
             script = respond(client.request.method.decode(), client.request.target.decode(), client.body)
         except RefusalError as refusal:
             script = _whole(refusal.status, refusal.document(on))
-        await _play(script, client)
+        await play(script, client)
 
     return Server(answer, host, port)
 
