@@ -9,8 +9,8 @@ import ipywidgets as widgets
 from llmforensics.explorer.listing import COLUMNS, VERDICTS, Listing
 from llmforensics.explorer.parts import button, row, set_visible, watch
 from llmforensics.privacy.labels import printable
-from llmforensics.views.html import SIGNS
 from llmforensics.views.terminal import columns
+from llmforensics.views.wording import SIGNS
 
 PAGE = 8
 _WIDEST_CELL = 40

@@ -12,8 +12,7 @@ from llmforensics.checks.finding import Finding
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.explorer.parts import button, row, set_visible
 from llmforensics.privacy.labels import printable
-from llmforensics.views.html import SIGNS
-from llmforensics.views.wording import STATE_WORDS
+from llmforensics.views.wording import SIGNS, STATE_WORDS
 
 _BESIDE = ("request", "content", "timing")
 

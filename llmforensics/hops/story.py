@@ -25,7 +25,7 @@ class Story:
         blamed = [link for link in self.links if self.faults[link]]
         self.culprit = min(blamed, key=lambda link: self.faults[link][0].mildness, default=None)
         self.fault = self.faults[self.culprit][0] if self.culprit else None
-        self.hop = self.culprit and (self.culprit.software or f"the hop {self.culprit.between}")
+        self.hop = (self.culprit.software or f"the hop {self.culprit.between}") if self.culprit else None
         self.verdict, sentence, self.action = self._conclude()
         self.summary = f"If these are one call: {sentence}" if match.certainty == "possible" else sentence
 

@@ -9,9 +9,8 @@ from msgspec import Struct
 from llmforensics.checks.catalogue import CAPTURE_COMMAND
 from llmforensics.checks.finding import State
 from llmforensics.privacy.labels import printable
-from llmforensics.views.wording import STATE_WORDS
+from llmforensics.views.wording import SIGNS, STATE_WORDS
 
-_SIGNS = {"failed": "✕", "warned": "!", "passed": "✓", "not_captured": "?", "not_judged": "–"}
 _OWN_COMMAND = re.compile(rf"`(llmforensics [\w .-]+)`|({re.escape(CAPTURE_COMMAND)})", re.ASCII)
 _LONGEST_CELL = 1200  # a header value may have any length
 
@@ -21,7 +20,7 @@ class Badge(Struct, frozen=True):
 
     @property
     def words(self) -> str:
-        return f"{_SIGNS[self.state]} {STATE_WORDS[self.state].lower()}"
+        return f"{SIGNS[self.state]} {STATE_WORDS[self.state].lower()}"
 
 
 class Prose(Struct, frozen=True):

@@ -10,15 +10,13 @@ from llmforensics.checks.chain import Step
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.privacy.labels import printable
 from llmforensics.views.terminal import OVERVIEW_ROWS, TABLE_COLUMNS, overview_footer, table_row
-from llmforensics.views.wording import STATE_WORDS, about, advice, quotes, verdict_words
+from llmforensics.views.wording import SIGNS, STATE_WORDS, about, advice, quotes, verdict_words
 
 if TYPE_CHECKING:
     from llmforensics.calls import Calls
 
 _COLOURS = {"failed": "#D55E00", "warned": "#E69F00", "passed": "#009E73"}
 _COLOURS |= {"warning": _COLOURS["warned"], "ok": _COLOURS["passed"]}
-SIGNS = {"failed": "✕", "warned": "!", "passed": "✓", "not_captured": "?", "not_judged": "–"}
-SIGNS |= {"warning": SIGNS["warned"], "ok": SIGNS["passed"], "unknown": SIGNS["not_captured"]}
 _CELL = "text-align:left;vertical-align:top;padding:4px 14px 4px 8px"
 
 
@@ -62,7 +60,8 @@ def layer_html(d: Diagnosis, layer: Layer) -> Html:
     for finding in (finding for finding in d.chain.findings if finding.layer == layer):
         where = f" ({text_html(finding.where)})" if finding.where else ""
         paragraphs += [
-            f'<div style="margin-top:8px"><b>{text_html(finding.sentence)}</b> <code>{finding.code}</code>{where}</div>',
+            f'<div style="margin-top:8px"><b>{text_html(finding.sentence)}</b> '
+            f"<code>{finding.code}</code>{where}</div>",
             f"<div>{text_html(CODES[finding.code].explanation)}</div>",
             f"<div><b>Next:</b> {text_html(finding.action)}</div>",
         ]

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.privacy.labels import printable
 
+SIGNS = {"failed": "✕", "warned": "!", "passed": "✓", "not_captured": "?", "not_judged": "–"}
+SIGNS |= {"warning": SIGNS["warned"], "ok": SIGNS["passed"], "unknown": SIGNS["not_captured"]}
 STATE_WORDS = {
     "passed": "passed",
     "warned": "warned",
