@@ -4,6 +4,7 @@ Web frameworks hide what these two need: to cut a body short, to reset a connect
 """
 
 import asyncio
+import os
 import socket
 import struct
 import threading
@@ -52,9 +53,8 @@ class Client:
         """End the connection inside the response. To an HTTP/1.0 client a plain close would look complete."""
         if reset or self.request.http_version == b"1.0":
             await asyncio.sleep(_RESET_DELAY)
-            self._writer.get_extra_info("socket").setsockopt(
-                socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
-            )
+            no_linger = struct.pack("HH" if os.name == "nt" else "ii", 1, 0)
+            self._writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
         self._writer.close()
 
     async def _send(self, event: h11.Event) -> None:

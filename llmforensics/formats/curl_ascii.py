@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from llmforensics.trace import Trace
 from llmforensics.wire.body import declared_codings
 
-_SIGNATURE = re.compile(rb"=> Send header, \d+ bytes \(0x\w+\)\r?\n0000: [A-Z]{3,} ")
+_SIGNATURE = re.compile(rb"=> Send header, \d+ bytes \(0x\w+\)[ \t]*\r?\n0000: [A-Z]{3,} ")
 _LINE = re.compile(rb"(?m)^([0-9a-f]{4,}): ?([^\r\n]*)")
 _WIDTH = 64
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,15})(?:\r\n|\.\.)")

@@ -13,7 +13,8 @@ from llmforensics.trace import Ending, Headers, Trace, content_length, header_va
 from llmforensics.wire.chunked import dechunk, is_chunked
 
 _BLOCK = (
-    rb"(?:=>|<=) ((?:Send|Recv) (?:header|data|SSL data)), (\d{1,12}) bytes \(0x\w+\)\r?\n((?:[0-9a-f]{4,}:.*\n?)*)"
+    rb"(?:=>|<=) ((?:Send|Recv) (?:header|data|SSL data)), (\d{1,12}) bytes \(0x\w+\)[ \t]*\r?\n"
+    rb"((?:[0-9a-f]{4,}:.*\n?)*)"
 )
 # With `--trace -` the body is mixed in, so a record may begin in the middle of a line.
 _RECORD_START = rb"(?m)(?:^|(?=\d\d:\d\d:\d\d\.\d{6} |<= Recv |== Info: ))"

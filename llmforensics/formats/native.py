@@ -14,23 +14,25 @@ from llmforensics.tracefile.convert import to_trace
 from llmforensics.tracefile.record import VERSION, Record
 from llmforensics.wire.documents import JSON_ERRORS, parse_json, scan_documents
 
-_VERSION_FIELD = re.compile(rb'"llmforensics"\s*:\s*\d')
+_VERSION_FIELD = re.compile(rb'"llmforensics"\s*:\s*"?\d')
+_REWRITTEN = re.compile(rb"\s*(?:\{\s*\n|\[\s*\{)")  # indented or in an array, as jq prints it
 _DECODER = msgspec.json.Decoder(Record)
 
 
 def recognises(data: bytes) -> bool:
     # A logger may write the fields in any order, and a copy may begin in the middle of a line.
-    second_line = data.find(b"\n", len(data) - len(data.lstrip())) + 1
+    second_line = data.find(b"\n", len(data) - len(data.lstrip(b" \t\r\n["))) + 1
     end = data.find(b"\n", second_line) if second_line else -1
     return bool(_VERSION_FIELD.search(data, 0, end if end != -1 else len(data)))
 
 
 def read(blocks: Blocks) -> Iterator[Trace | CaptureError]:
-    if re.match(rb"\s*\{\s*\n", blocks.head):  # indented, as jq prints it
+    if _REWRITTEN.match(blocks.head):
         scan = scan_documents(whole(blocks))
-        yield from (from_fields(fields, f"record {number}") for number, fields in enumerate(scan.documents, 1))
+        records = [record for each in scan.documents for record in (each if isinstance(each, list) else [each])]
+        yield from (from_fields(fields, f"record {number}") for number, fields in enumerate(records, 1))
         if scan.error_at is not None:
-            yield CaptureError(f"record {len(scan.documents) + 1} is cut short or damaged")
+            yield CaptureError(f"record {len(records) + 1} is cut short or damaged")
         return
     for number, line in enumerate(lines(blocks), 1):
         if line and not line.isspace():
@@ -43,8 +45,10 @@ def from_fields(fields: Any, place: str) -> Trace | CaptureError:
         return CaptureError(
             f"{place} has format version {version}, and this release reads up to {VERSION}; upgrade llmforensics"
         )
+    if isinstance(fields, dict):  # log stores give back nulls, numbers as text, and 1.0 for 1
+        fields = {name: value for name, value in fields.items() if value is not None}
     try:
-        return to_trace(msgspec.convert(fields, Record))
+        return to_trace(msgspec.convert(fields, Record, strict=False))
     except (*JSON_ERRORS, OverflowError) as error:
         return CaptureError(f"{place} is not a valid trace: {str(error)[:200]}")
 

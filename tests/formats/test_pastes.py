@@ -28,6 +28,9 @@ def each_line(change):
 COPIES = {
     "end trimmed": str.rstrip,
     "blank lines lost": lambda text: text.replace("\n\n", "\n"),
+    "on one line": lambda text: " ".join(filter(None, text.splitlines())),
+    "double-spaced": lambda text: text.replace("\n", "\n\n"),
+    "with a second CR": lambda text: text.replace("\n", "\r\r\n"),
     "indented": lambda text: textwrap.indent(text, "    "),
     "quoted": each_line(lambda line: f"> {line}"),
     "in a ticket": lambda text: f"It showed nothing:\n\n```text\n{text}```\n\nAny idea?",

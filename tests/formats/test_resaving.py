@@ -1,6 +1,7 @@
 """A file as people save it gives the same result as a clean one."""
 
 import gzip
+import json
 import re
 
 import pytest
@@ -55,3 +56,21 @@ def test_the_result_is_the_same(name, way, tmp_path):
     before, after = (look(lf.load(source)[0]) for source in (TEXTS[name].encode(), saved))
     assert (after.verdict, after.codes, after.text) == (before.verdict, before.codes, before.text)
     assert after.trace.header("content-type") == before.trace.header("content-type")
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda record: json.dumps([record, record]),
+        lambda record: json.dumps([record, record], indent=2),
+        lambda record: 2 * (json.dumps(record | {"llmforensics": "1", "status": 200.0, "sample_rate": None}) + "\n"),
+    ],
+    ids=["array", "indented array", "from a log store"],
+)
+def test_a_trace_file_that_another_tool_rewrote(rewrite):
+    calls = lf.load(rewrite(json.loads(TEXTS["finish_length.jsonl"])).encode())
+    assert [look(trace).codes for trace in calls] == [["finish_length"]] * 2
+
+
+def test_a_curl_trace_padded_by_a_terminal():
+    assert look(lf.load(TEXTS["nginx-buffered.trace"].replace("\n", "  \n"))[0]).codes == ["buffered"]

@@ -14,7 +14,7 @@ from llmforensics.wire.documents import is_json
 from llmforensics.wire.sse import parse_sse
 
 _HTML = r"<(?i:!doctype html|html|head|body)\b"
-_STREAM_START = re.compile(rf"\A\s*(?:id|retry|error)?:|(?m:^(?:data:|event: ?[\w.]+\s*$|{_HTML}))")
+_STREAM_START = re.compile(rf"\A\s*(?:id|retry|error)?:|(?m:^(?:data:|event: ?[\w.]+(?:\s*$| +data:)|{_HTML}))")
 _LOGGED_EVENT = re.compile(r"""(?m)^(?![ \t]*+data:)[^\n{"]{1,300}?\bdata: ?\{""")
 _LAST_OF_STREAM = re.compile(
     r"(?m)^[ \t]*+(?:(?:data|event|id|retry|error)?:|(?!</|\{\w)[]{}<\"]|(?:d|da|dat|data|even?t?)\Z).*\s*"
@@ -47,7 +47,8 @@ def read_untouched_stream(data: bytes) -> Trace | None:
         return None
     events = parse_sse(data)
     whole = events.payloads and all(is_json(payload) or payload == b"[DONE]" for payload in events.payloads)
-    return _noting_a_late_start(pasted(data)) if whole and not events.strays and not events.unterminated else None
+    odd = events.strays or events.unterminated or (data.startswith(b"event:") and not events.names)
+    return _noting_a_late_start(pasted(data)) if whole and not odd else None
 
 
 def _noting_a_late_start(trace: Trace | None) -> Trace | None:
@@ -117,7 +118,7 @@ def _documents(text: str) -> Trace | None:
         return pasted(data)
     found = find_documents(text)
     elided = found.elided or bool(GAP_LINE.search(text))
-    unwrapped = not found.lines or found.broken or (len(lines) == 1 and len(found.lines) > 1)
+    unwrapped = not found.lines or found.broken or (len(lines) == 1 and len(found.lines) > 1 and '} {"' not in text)
     if as_json and unwrapped and not elided:
         return mend(pasted(data))
     if not found.lines:

@@ -28,6 +28,9 @@ DOTS_AT_END = re.compile(r"(?i)(?:(?:\.{3}|…)(?:\W{0,2}truncated[\w ]{0,30})?|
 _LOST_BLANK_LINE = re.compile(r"(?m)^(data:[^\r\n]*[}\]] *(\r?\n))(?=data: ?[{\[]|(?!data:)\S)")
 _LOST_ENDING = re.compile(r"(?:\}|\[DONE\]) *(\r?\n)?\Z")
 _PROSE_AFTER = re.compile(r'(?<=[}\]]\n\n)\n*+[^][{}"<:\s][^][{}"<]{0,1000}\w[.?!]\s*\Z')
+_RUN_TOGETHER = re.compile(r'\} +(?=(?:event: [\w.]+ +)?data: \{"|data: \[DONE\]\s*$)')
+_NAME_APART = re.compile(r"(?m)^event: ?[\w.]+(?:\r?\n\r?\n|\r\r\n)data:.*\n(?:(?:\r?\n){3}|\r\r\n)")
+_NAME_AND_GAP = re.compile(r"(?m)^(event: ?[\w.]+)\s+(?=data:)")
 _UNNAMED = re.compile(r'(?m)^data: ?\{\s*"type": ?"((?:message|content_block)_[a-z]+)"')
 
 
@@ -40,6 +43,7 @@ def mend(trace: Trace, *, blank_lines_kept: bool = False) -> Trace:
         text = text[: prose.start()]
         notes.append("The sentences after the body were taken as not part of the response.")
     if _STREAM.search(text) and not text.lstrip().startswith(("{", "[", "<")):
+        text = text if blank_lines_kept else _with_line_ends(text, notes)
         text, shortened = _whole_events(_INDENT.sub("", text), notes)
         gaps += shortened
         if not blank_lines_kept:
@@ -53,6 +57,15 @@ def mend(trace: Trace, *, blank_lines_kept: bool = False) -> Trace:
         text, gaps = text[: -len(dots[0])], gaps + 1
     partial = trace.partial or (EXCERPT if gaps else None)
     return replace(trace, body=to_bytes(text), body_form="pasted", partial=partial, notes=tuple(notes))
+
+
+def _with_line_ends(text: str, notes: list[str]) -> str:
+    """A rendered page runs lines together, and `print(line)` or a second CR doubles them."""
+    mended, flattened = _RUN_TOGETHER.subn("}\n\n", text)
+    if flattened or _NAME_APART.search(text):
+        mended = _NAME_AND_GAP.sub(r"\1\n", mended)
+        notes.append("Line ends were probably lost or doubled in copying, and were put back.")
+    return mended
 
 
 def _whole_events(text: str, notes: list[str]) -> tuple[str, int]:
