@@ -5,14 +5,15 @@ These are wall times, since two cores are the point. Run them on an idle machine
 
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -63,16 +64,25 @@ def speed(folder, events, calls, content):
     )
 
 
+def peak_megabytes(*arguments):
+    """Of a command and its workers together. Its ru_maxrss would begin at the size of this process."""
+    process, peak = psutil.Popen([*COMMAND, *arguments]), 0
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
+        time.sleep(0.05)
+    assert process.returncode == 0
+    return peak / 2**20
+
+
 def growth(folder, day):
     figures = []
     for times in (1, 10):
         path = repeated_file(folder / "many.jsonl", day.read_bytes(), times)
-        began = time.perf_counter()
-        process = subprocess.Popen([*COMMAND, "index", path, "-o", folder / f"index-{times}"])
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        figures.append((time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024))
-    for name, small, large in zip(("wall s", "CPU s", "MB in the largest process"), *figures, strict=True):
+        began, before = time.perf_counter(), sum(os.times()[2:4])
+        peak = peak_megabytes("index", path, "-o", folder / f"index-{times}")
+        figures.append((time.perf_counter() - began, sum(os.times()[2:4]) - before, peak))
+    for name, small, large in zip(("wall s", "CPU s", "peak MB"), *figures, strict=True):
         print(f"ten times the calls, {name}: {small:.1f}, then {large:.1f} ({large / small:.2f}x)", flush=True)
 
 
