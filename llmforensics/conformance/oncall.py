@@ -10,9 +10,9 @@ from urllib.parse import quote
 from msgspec import to_builtins
 
 from llmforensics.calls import Calls
-from llmforensics.conformance.outcome import Outcome, hit_cap, is_sound
+from llmforensics.conformance.outcome import Outcome, hit_cap, is_sound, is_starved
 from llmforensics.conformance.sending import Reply, send
-from llmforensics.conformance.session import COUNTING
+from llmforensics.conformance.session import COUNTING, REASONING_CAP, TOKEN_CAP
 from llmforensics.conformance.stopping import explain
 from llmforensics.conformance.target import Target
 from llmforensics.privacy.labels import label
@@ -20,7 +20,6 @@ from llmforensics.scenarios.draft import Draft
 from llmforensics.scenarios.voices import PROMPT, VOICES
 
 BUDGETS = {"connect": 5.0, "headers": 30.0, "first_event": 30.0, "idle": 10.0, "total": 60.0}
-TOKEN_CAP = 128
 Suspect = Literal["application", "upstream", "settings"]
 _SETTINGS = {"auth_failed", "not_found", "bad_request", "redirected", "html_page"}
 _WHERE: dict[Suspect, str] = {
@@ -89,7 +88,10 @@ def quick(
         raise ValueError("the token cap must be above 0")
     settings: dict[str, Any] = {"key_env": key_env, "headers": headers, "ca_file": ca_file, "budgets": budgets}
     target = Target(base_url, model, protocol=protocol, default_budgets=BUDGETS, **settings)
-    return Quick(target, *(_call(target, max_tokens or TOKEN_CAP, stream=stream) for stream in (False, True)))
+    plain = _call(target, cap := max_tokens or TOKEN_CAP, stream=False)
+    if plain.trace.status == 400 and is_starved(plain) and not max_tokens:
+        plain = _call(target, cap := REASONING_CAP, stream=False)
+    return Quick(target, plain, _call(target, cap, stream=True))
 
 
 def measures(reply: Reply) -> dict[str, Any]:

@@ -9,7 +9,8 @@ Outcome = Literal["pass", "partial", "fail", "unsupported", "inconclusive", "unr
 _CARRYING_LAYERS = ("status", "media_type", "body", "events")
 _NO_ANSWER_AT_ALL = ("error_in_body", "unknown_shape", "choices_empty", "finish_error")
 _MODELS_OWN_DOING = ("reasoning_exhausted", "content_filtered", "refusal")
-_BUSY = (429, 503, 529)
+_OUT_OF_ROOM = "max_tokens or model output limit was reached"  # OpenAI's 400, when reasoning uses up the cap
+BUSY = (429, 503, 529)
 
 
 class Verdict(Exception):
@@ -33,13 +34,25 @@ def ignored(parameter: str, evidence: str, advice: str, outcome: Outcome = "fail
 
 
 def is_refusal(reply: Reply) -> bool:
-    """Whether the server turned the request down in a way that a client can handle. Routers say so with 404."""
-    return reply.trace.status in (400, 404, 405, 422, 501) and "quota_exhausted" not in reply.codes
+    """Whether the server turned the request down in a way that a client can handle.
+
+    Routers say so with 404, and OpenAI with 403 for a feature that the model or the key may not use.
+    """
+    forbidden = reply.trace.status == 403 and reply.facts.error_keeps_protocol
+    refused = forbidden or reply.trace.status in (400, 404, 405, 422, 501)
+    return bool(refused) and "quota_exhausted" not in reply.codes and not is_starved(reply)
+
+
+def is_starved(reply: Reply) -> bool:
+    """Whether the token cap came before any answer."""
+    if reply.trace.status == 400:
+        return _OUT_OF_ROOM in (reply.error_message() or "")
+    return hit_cap(reply) and not reply.facts.choices[0].has_answer
 
 
 def reached(reply: Reply) -> Reply:
     """Ends the check unless the server considered the request."""
-    if reply.trace.status in _BUSY or "quota_exhausted" in reply.codes:
+    if reply.trace.status in BUSY or "quota_exhausted" in reply.codes:
         raise Verdict("inconclusive", reply.summary, reply.action)
     if reply.trace.status is None:
         raise Verdict("unreachable", reply.summary, reply.action)
@@ -53,6 +66,8 @@ def delivered(reply: Reply) -> Reply:
         named = ", ".join(dict.fromkeys(filter(None, (error.code, error.param)))) if error else ""
         named = f" ({named})" if named and named != str(reply.trace.status) else ""
         raise Verdict("unsupported", f"The request is refused with status {reply.trace.status}{named}.")
+    if is_starved(reply) and not reply.facts.choices:
+        raise Verdict("inconclusive", "The model reached the token cap before any answer.", "Raise --max-tokens.")
     if reply.layer in _CARRYING_LAYERS or reply.limit or not reply.facts.choices:
         raise Verdict("fail", reply.summary, reply.action)
     forbid(reply, *_NO_ANSWER_AT_ALL)

@@ -14,12 +14,12 @@ from llmforensics.conformance.files import load_result
 from llmforensics.conformance.outcome import Verdict
 from llmforensics.conformance.result import NOT_RUN, Record, Result, Row, worst
 from llmforensics.conformance.sending import Reply
-from llmforensics.conformance.session import Session
-from llmforensics.conformance.stopping import explain, has_gone_away, is_dead_end, outcome_after
+from llmforensics.conformance.session import REASONING_CAP, TOKEN_CAP, Session
+from llmforensics.conformance.stopping import explain, has_gone_away, is_dead_end, is_turned_away, outcome_after
 from llmforensics.conformance.target import Target
 
 BUDGETS = {"connect": 10.0, "headers": 60.0, "first_event": 60.0, "idle": 30.0, "total": 120.0}
-TOKEN_CAP, REASONING_CAP, MOST_REPEATS = 128, 2048, 100
+MOST_REPEATS = 100
 
 
 class Plan(NamedTuple):
@@ -101,7 +101,7 @@ def _run_checks(session: Session, wanted: Plan, progress: bool | None) -> tuple[
             return _after_dead_end(session, first, wanted.checks), first
         for _ in range(wanted.repeats):
             for name in runs:
-                if has_gone_away(session.replies):
+                if has_gone_away(session):
                     last = session.replies[-1]
                     return {name: runs[name] or [_not_run(last)] for name in runs}, last
                 bar.set_description(name)
@@ -117,13 +117,12 @@ def _run(session: Session, name: str) -> _Run:
         verdict = CHECKS[name].run(session)
     except Verdict as early:
         verdict = early
-    return _Run(verdict, session.used)
+    return _Run(verdict, session.used.copy())
 
 
 def _after_dead_end(session: Session, first: Reply, names: list[str]) -> dict[str, list[_Run]]:
     runs = {name: [_not_run(first)] for name in names}
-    turned_away = {"html_page", "auth_failed", "quota_exhausted"} & set(first.codes)
-    if "basic_chat" in runs and first.trace.status in (200, 400, 422, 500) and not turned_away:
+    if "basic_chat" in runs and first.trace.status in (200, 400, 422, 500) and not is_turned_away(first):
         runs["basic_chat"] = [_Run(Verdict("fail", first.summary, first.action), [first])]
     if "models_endpoint" in runs and first.facts.error_keeps_protocol and first.trace.status in (400, 404):
         runs["models_endpoint"] = [_run(session, "models_endpoint")]  # the model's name may be what is wrong

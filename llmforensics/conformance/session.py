@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from llmforensics.checks.fields import has_reasoned
-from llmforensics.conformance.outcome import answered, hit_cap, is_refusal
+from llmforensics.conformance.outcome import BUSY, answered, is_refusal, is_starved
 from llmforensics.conformance.sending import Reply, send
 from llmforensics.conformance.target import Target
 from llmforensics.scenarios.draft import Document, compact
@@ -13,6 +13,7 @@ from llmforensics.scenarios.draft import Document, compact
 GREETING = "Say hello in one short sentence."
 COUNTING = "Count from 1 to 20, separated by commas."
 CHAT_PATH = "/v1/chat/completions"
+TOKEN_CAP, REASONING_CAP = 128, 2048
 _LONGEST_WAIT = 10  # seconds of Retry-After
 
 
@@ -21,7 +22,8 @@ class Session:
         self.target, self.cap, self.reasoning_cap = target, cap, max(cap, reasoning_cap)
         self.cap_field = "max_tokens"
         self.temperature: int | None = 0  # so that tonight's outcomes can be compared with last night's
-        self.reasons = False
+        self.reasons = False  # even before a greeting
+        self.roomy = False  # whether every answer gets the reasoning cap
         self.replies: list[Reply] = []
         self.used: list[Reply] = []  # by the check that is running
         self.shared: dict[bytes, Reply] = {}  # several checks read one call
@@ -30,15 +32,14 @@ class Session:
     def begin(self) -> Reply:
         """A plain call. Some models refuse a temperature or `max_tokens`, and those that reason need room."""
         for self.cap_field, self.temperature in product(("max_tokens", "max_completion_tokens"), (0, None)):
-            if (reply := self.call(GREETING)).trace.status not in (400, 422, 500):
+            reply = self.call(GREETING)
+            if reply.trace.status not in (400, 422, 500) or is_starved(reply):
                 break
-        if reply.facts.choices:
-            choice = reply.facts.choices[0]
-            starved = hit_cap(reply) and not choice.has_answer
-            self.reasons = starved or has_reasoned(reply.facts, choice) or bool(choice.text.think_tags)
-        if self.reasons:
-            self.cap = self.reasoning_cap
-            return self.call(GREETING)
+        shown = any(has_reasoned(reply.facts, choice) or choice.text.think_tags for choice in reply.facts.choices)
+        if shown and not self.roomy:
+            self.roomy = True
+            reply = self.call(GREETING)
+        self.reasons = self.roomy
         return reply
 
     def ask(self, prompt: str, **fields: Any) -> Reply:
@@ -47,13 +48,19 @@ class Session:
 
     def call(self, prompt: str, *, fresh: bool = False, short: int | None = None, **fields: Any) -> Reply:
         """A field that is None is left out. `short` is a lower cap, which only a model that does not reason gets."""
+        cap = self.reasoning_cap if self.roomy else min(short or self.cap, self.cap)
         document = {
             "model": self.target.model,
             "messages": [{"role": "user", "content": prompt}],
-            self.cap_field: min(short, self.cap) if short and not self.reasons else self.cap,
+            self.cap_field: cap,
             "temperature": self.temperature,
         } | fields
-        return self.send(CHAT_PATH, {name: value for name, value in document.items() if value is not None}, fresh=fresh)
+        sent = {name: value for name, value in document.items() if value is not None}
+        reply = self.send(CHAT_PATH, sent, fresh=fresh)
+        if is_starved(reply) and not self.roomy and self.cap_field not in fields:
+            self.roomy = True  # some models reason only when a question calls for it
+            return self.call(prompt, fresh=fresh, **fields)
+        return reply
 
     def send(self, path: str, document: Document | None = None, *, fresh: bool = False) -> Reply:
         key = compact(document or path)
@@ -61,7 +68,9 @@ class Session:
             self.used.append(self.shared[key])
             return self.shared[key]
         reply = self._send(path, document)
-        if reply.cause and reply.cause.code == "rate_limited" and self._waiting_helps:
+        # Later on, a 503 may be a gateway's answer to an unknown model.
+        busy_at_first = len(self.replies) == 1 and reply.trace.status in BUSY and "quota_exhausted" not in reply.codes
+        if reply.cause and (reply.cause.code == "rate_limited" or busy_at_first) and self._waiting_helps:
             wait = 1 if reply.cause.retry_after is None else reply.cause.retry_after
             if wait <= _LONGEST_WAIT:
                 time.sleep(wait)

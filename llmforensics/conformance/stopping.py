@@ -1,11 +1,10 @@
 """When more calls would only repeat a failure, and what to say about it."""
 
-from collections.abc import Sequence
-
 from llmforensics.analysis.address import address
 from llmforensics.conformance.outcome import Outcome
 from llmforensics.conformance.result import Stop
 from llmforensics.conformance.sending import Reply
+from llmforensics.conformance.session import GREETING, Session
 from llmforensics.conformance.target import Target
 
 _IN_A_ROW = 3
@@ -13,12 +12,20 @@ _IN_A_ROW = 3
 
 def is_dead_end(first: Reply) -> bool:
     """Whether the first, plain call shows that no check can work."""
-    return not 200 <= (first.trace.status or 0) < 300 or bool(first.limit) or "html_page" in first.codes
+    return not 200 <= (first.trace.status or 0) < 300 or bool(first.limit) or is_turned_away(first)
 
 
-def has_gone_away(replies: Sequence[Reply]) -> bool:
-    lost = [r.trace.status in (None, 401, 429, 502, 503, 504) or r.limit for r in replies[-_IN_A_ROW:]]
-    return len(lost) == _IN_A_ROW and all(lost)
+def is_turned_away(reply: Reply) -> bool:
+    """Some gateways report a bad key or an empty account with status 200."""
+    error = reply.facts.error
+    in_body = error is not None and error.kind in ("auth", "quota")
+    return in_body or bool({"html_page", "auth_failed", "quota_exhausted"} & set(reply.codes))
+
+
+def has_gone_away(session: Session) -> bool:
+    """Several checks in a row may each break a working endpoint, so a plain call decides."""
+    lost = [is_dead_end(reply) for reply in session.replies[-_IN_A_ROW:]]
+    return len(lost) == _IN_A_ROW and all(lost) and is_dead_end(session.call(GREETING, fresh=True))
 
 
 def outcome_after(reply: Reply) -> Outcome:

@@ -6,10 +6,10 @@ import openai
 import pytest
 
 import llmforensics as lf
-from llmforensics.conformance import serve_conforming
+from llmforensics.conformance import quick, serve_conforming
 from llmforensics.conformance.catalogue import CHECKS, GROUPS
 from llmforensics.conformance.reference.deviations import DEVIATIONS
-from llmforensics.conformance.running import REASONING_CAP, TOKEN_CAP
+from llmforensics.conformance.session import REASONING_CAP, TOKEN_CAP
 from tests.conformance.endpoints import edited, error, probed, response
 from tests.support import chat_body, chat_stream
 
@@ -131,6 +131,7 @@ def finishes(reason):
         ("basic_chat", finishes("length"), "pass", "finish length"),
         ("model_echo", changes(lambda d: d.update(model="demo-1-2026-01-01")), "pass", "alias"),
         ("usage_fields", changes(lambda d: d["usage"].update(total_tokens=1)), "partial", "total of 1"),
+        ("logprobs", refuses(lambda r: "logprobs" in r, error(403, "no")), "unsupported", "403"),
         ("logprobs", refuses(lambda r: "logprobs" in r, error(500, "oops")), "fail", "500"),
         ("logprobs", refuses(lambda r: "logprobs" in r, error(503, "busy")), "inconclusive", "503"),
         ("logprobs", refuses(lambda r: "logprobs" in r, error(200, "oops")), "fail", "oops"),
@@ -163,3 +164,20 @@ def test_openais_own_sdk_reads_the_bundled_endpoint():
             assert stream.get_final_completion().choices[0].message.tool_calls[0].function.arguments == '{"a": 1}'
         with pytest.raises(openai.NotFoundError):
             client.chat.completions.create(**ask | {"model": "gone"})
+
+
+def test_a_model_that_reasons_only_about_some_questions_gets_room():
+    def edit(request, forward):
+        starved = "hello" not in str(request) and request["max_tokens"] < 300
+        return says("", "length")(request, forward) if starved else forward(request)
+
+    with edited(edit) as url:
+        assert lf.probe(url, "demo-1", checks="tool_calls,json_object,reasoning_tokens").totals == {"pass": 3}
+
+
+def test_a_model_that_reports_a_spent_cap_as_an_error_gets_room():
+    spent = error(400, None, "Could not finish the message because max_tokens or model output limit was reached.")
+    with edited(refuses(lambda r: (r.get("max_tokens") or r["max_completion_tokens"]) < 300, spent)) as url:
+        result = lf.probe(url, "demo-1", checks="basic_chat,max_tokens")
+        assert quick(url, "demo-1").look == "application"
+    assert result.outcomes == {"basic_chat": "pass", "max_tokens": "partial"}

@@ -107,6 +107,7 @@ def test_garbage_passes_nothing(data, tmp_path):
     ("data", "code", "outcome", "advice"),
     [
         (error(401, "invalid_api_key"), "auth_failed", "unreachable", "No key was sent"),
+        (error(200, "invalid_api_key"), "error_in_body", "unreachable", ""),
         (error(429, "insufficient_quota"), "quota_exhausted", "unreachable", ""),
         (error(429, "rate_limit", headers="retry-after: 600\r\n"), "rate_limited", "inconclusive", ""),
         (response(b"<html>Welcome</html>", media_type="text/html"), "html_page", "unreachable", ""),
@@ -135,7 +136,7 @@ def test_one_rate_limit_is_waited_out_and_a_lasting_one_stops_the_probe():
         with edited(lambda request, forward: limited if is_limited(next(turns)) else forward(request)) as url:  # noqa: B023
             result = lf.probe(url, "demo-1", checks="json_object,logprobs,top_p,n")
         assert set(result.totals) == outcomes and not result.blockers
-    assert (result.record.stopped.code, len(result.calls)) == ("rate_limited", 4)
+    assert (result.record.stopped.code, len(result.calls)) == ("rate_limited", 5)
 
 
 def test_the_key_does_not_follow_a_redirect(monkeypatch):
@@ -156,3 +157,26 @@ def test_tls_is_verified_and_a_ca_file_is_trusted(tmp_path):
         trusted = lf.probe(url + "/v1", "demo-1", checks="basic_chat", ca_file=tmp_path / "ca.pem")
     assert refused.calls[0].ending.how == "tls" and "--ca-file" in refused.record.stopped.action
     assert trusted.outcomes == {"basic_chat": "pass"}
+
+
+@pytest.mark.parametrize("trouble", [error(403, "key_disabled"), error(500, "oops"), error(400, "insufficient_quota")])
+def test_an_endpoint_that_gives_out_stops_the_probe(trouble):
+    turns = itertools.count()
+    with edited(lambda request, forward: trouble if next(turns) else forward(request)) as url:
+        result = lf.probe(url, "demo-1", checks="json_object,json_schema_strict,logprobs,top_p,n")
+    assert result.record.stopped and result.outcomes["n"] == "unreachable" and len(result.calls) == 5
+
+
+def test_features_that_break_in_a_row_do_not_stop_the_probe():
+    def edit(request, forward):
+        return error(502, "oops") if {"tools", "response_format"} & set(request) else forward(request)
+
+    with edited(edit) as url:
+        result = lf.probe(url, "demo-1", checks="tool_calls,json_object,json_schema_strict,logprobs")
+    assert not result.record.stopped and result.totals == {"fail": 3, "pass": 1}
+
+
+def test_a_server_that_is_busy_at_the_first_call_is_asked_again():
+    turns, busy = itertools.count(), error(503, "overloaded", headers="retry-after-ms: 10\r\n")
+    with edited(lambda request, forward: forward(request) if next(turns) else busy) as url:
+        assert lf.probe(url, "demo-1", checks="basic_chat").totals == {"pass": 1}

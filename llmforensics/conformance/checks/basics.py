@@ -1,7 +1,7 @@
 """The model list, a plain answer, its token counts, and errors."""
 
 from llmforensics.checks.finding import count
-from llmforensics.conformance.outcome import Verdict, delivered, forbid, is_refusal, reached, sound
+from llmforensics.conformance.outcome import Verdict, delivered, forbid, is_refusal, is_starved, reached, sound
 from llmforensics.conformance.sending import Reply
 from llmforensics.conformance.session import GREETING, Session
 from llmforensics.privacy.labels import label
@@ -53,7 +53,7 @@ def _can_call(s: Session, model: str) -> bool:
     reply = s.call(GREETING, model=model, temperature=None, max_tokens=FEW_TOKENS, max_completion_tokens=None)
     if reply.trace.status in (400, 422):
         reply = s.call(GREETING, model=model, temperature=None, max_tokens=None, max_completion_tokens=FEW_TOKENS)
-    return bool(_routed(reply).facts.choices)
+    return bool(_routed(reply).facts.choices) or is_starved(reply)
 
 
 def _routed(reply: Reply) -> Reply:

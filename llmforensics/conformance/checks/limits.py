@@ -3,7 +3,7 @@
 import re
 
 from llmforensics.conformance.checks.basics import FEW_TOKENS
-from llmforensics.conformance.outcome import Verdict, answered, delivered, hit_cap, ignored
+from llmforensics.conformance.outcome import Verdict, answered, delivered, hit_cap, ignored, is_starved
 from llmforensics.conformance.session import COUNTING, Session
 from llmforensics.scenarios.draft import Document
 
@@ -20,7 +20,7 @@ def stop_sequences(s: Session) -> Verdict:
         return Verdict("inconclusive", "The model's answer is too short to stop inside.")
     word = words[len(words) // 4]
     reply = delivered(s.call(COUNTING, stop=[word[0]]))
-    if s.reasons and not reply.facts.choices[0].has_answer and not hit_cap(reply):
+    if s.roomy and not reply.facts.choices[0].has_answer and not hit_cap(reply):
         advice = "Send no stop strings to this model; cut the text in the client."
         return Verdict("partial", "The stop string ends the reasoning, so no answer comes.", advice)
     text = answered(reply).answer.rstrip()
@@ -51,7 +51,11 @@ def max_completion_tokens(s: Session) -> Verdict:
 
 def _cap(s: Session, field: str, other: str) -> Verdict:
     fields: Document = {field: FEW_TOKENS, other: None}
-    reply = delivered(s.call(COUNTING, **fields))
+    reply = s.call(COUNTING, **fields)
+    if reply.trace.status == 400 and is_starved(reply):
+        saw = f"A cap of {FEW_TOKENS} ends the call with status 400, not with finish length."
+        return Verdict("partial", saw, "Leave room for reasoning, and treat that error as a cut answer.")
+    delivered(reply)
     tokens = reply.facts.usage.output_tokens if reply.facts.usage else None
     # A word is at least one token, which also catches a server that reports no usage, or a false one.
     visible = max(reply.visible_tokens or 0, len(reply.answer.split()))
