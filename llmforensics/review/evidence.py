@@ -88,7 +88,7 @@ def timeline(d: Diagnosis) -> Iterator[Block]:
 
 
 def chain(d: Diagnosis) -> Iterator[Block]:
-    yield Prose("The checks go from the outside in. The first that fails is the cause; later ones follow.", aside=True)
+    yield Prose("The checks go from the outside in, and the first that fails is the cause.", aside=True)
     rows = [(step.layer, _QUESTIONS[step.layer], Badge(step.state), step.saw) for step in d.chain.steps]
     yield Table(("Layer", "Question", "Result", "Evidence"), rows)
     yield fields(

@@ -19,6 +19,7 @@ SYMPTOM_WORDS = {
     "repeated": "text that repeats itself",
     "json_error": "an error about JSON",
 }
+_ONLY_THE_LAST_SIGNAL = ("event_unterminated", "finish_missing")  # as warnings, they leave the answer whole
 _MOST_EXPLANATIONS = 5
 
 
@@ -80,10 +81,15 @@ def _likely(d: Diagnosis) -> str:
         for symptom in SYMPTOMS
         if symptom != "ended_at_once" and any(each.direct for each in rank(d, (), symptom, 0))
     ]
-    # One cause gives a blank answer or half of one, depending on when it strikes.
+    # One cause gives the whole answer, half of one, half a tool call or a blank, depending on when it strikes.
     if "half_an_answer" in fitting and d.facts.body:
-        some_text = any(choice.text_chars for choice in d.facts.choices[:1])
-        fitting = [s for s in fitting if s != "blank"] if some_text else ["blank"]
+        choice = next(iter(d.facts.choices), None)
+        if d.verdict == "warning" and d.cause and d.cause.code in _ONLY_THE_LAST_SIGNAL:
+            fitting = []
+        elif choice and choice.text_chars:
+            fitting = [s for s in fitting if s != "blank"]
+        else:
+            fitting = [] if choice and choice.tools else ["blank"]
     if fitting:
         return ", or ".join(SYMPTOM_WORDS[symptom] for symptom in fitting)
     return "an error or a missing result" if d.layer else "the whole answer, if the client reads it correctly"

@@ -70,7 +70,10 @@ class Call(Struct):
     def owner(self) -> str | None:
         if self.story and self.story.hop:
             return str(self.story.hop)
-        return self.origin.cause.owner if self.origin.cause else None
+        # Whoever answered a call to the wrong address is not to blame for it.
+        findings = self.origin.chain.findings
+        wrong_address = [f for f in findings if f.layer == "request" and self.origin.verdict == "failed"]
+        return next((finding.owner for finding in (*wrong_address, *findings)), None)
 
     @property
     def action(self) -> str:

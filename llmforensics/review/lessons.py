@@ -27,7 +27,7 @@ class Step(NamedTuple):
 _GUARDS: dict[Layer, Guard] = {
     "request": Guard("the base URL and method are right before a release", "the final URL and the method"),
     "status": Guard(
-        "the status is 2xx before the body is read, and that only passing errors are retried",
+        "the status is 2xx before the body is read, and that only temporary errors are retried",
         "the status, the error's type and code, and the Server header",
     ),
     "media_type": Guard("Content-Type is the one that the request asked for", "Content-Type and the final URL"),
@@ -67,6 +67,29 @@ _OWN_GUARDS = {
     ),
     "deltas_cumulative": Guard("a delta does not repeat the text before it", "the text's length beside its tokens"),
     "repetition": Guard("the text does not loop", "the output tokens and the finish reason"),
+    "charset_mismatch": Guard("Content-Type names UTF-8 or no charset", "the whole of Content-Type"),
+    "json_invalid": Guard("the whole body parses as one JSON document", "the body's size, and where parsing stopped"),
+    "event_name_missing": Guard("every event has its name", "the number of events without a name"),
+    "stray_lines": Guard("every line of the stream belongs to an event", "the number of lines that were skipped"),
+    "leading_bom": Guard("the stream does not begin with a byte order mark", "the number of lines that were skipped"),
+    "event_too_large": Guard("the largest event fits the line limit of each reader", "the size of the largest event"),
+    "answer_in_other_choice": Guard("the answer is in the choice that the client reads", "the index of each choice"),
+    "event_order": Guard("events come in the protocol's order", "the types of the first events"),
+    "role_missing": Guard("the first delta names the role", "the role, as null when it is missing"),
+    "tool_index_missing": Guard("each piece of a tool call has an index", "the index and id of each tool call"),
+    "tool_call_in_text": Guard("the text holds no tool call", "the number of tools offered and of tool calls"),
+    "final_output_mismatch": Guard("the final response equals the joined deltas", "the length of both"),
+    "done_missing": Guard("the stream ends with its end marker", "whether the end marker arrived"),
+    "data_after_done": Guard("nothing follows the end marker", "the number of events after it"),
+    "finish_mismatch": Guard("the finish reason fits the output", "the finish reason and the number of tool calls"),
+    "finish_conflict": Guard("each choice gets one finish reason", "every finish reason that arrived"),
+    "stop_leaked": Guard("the text holds no stop token or stop string", "whether it held one"),
+    "reasoning_leaked": Guard("the text holds no reasoning tags", "the lengths of the text and of the reasoning"),
+    "buffered": Guard(
+        "events arrive one by one and not in bursts, measured through the real proxies",
+        "the number of events beside the number of network reads",
+    ),
+    "over_budget": Guard("each phase of the call stays within its budget", "the time at which each phase ended"),
 }
 _ACROSS_HOPS = Guard("events leave each proxy as they entered it", "the number of events and their times at each hop")
 _IN_THE_CLIENT = Guard(
@@ -134,12 +157,14 @@ def steps(incident: Incident, suspect: Explanation | None, regression: Checklist
     if suspect:
         found.append(Step("Find out", f"Look in the client for the bug {suspect.name}. {suspect.fix}", "client"))
     found += (Step("Also fix", f.action, f.owner) for f in d.chain.findings[1:] if f.action not in call.action)
-    for other, *_ in incident.causes[1 : 1 + _MOST_OTHER_CAUSES]:
-        if other.owner:
-            aim = "Find out" if other.verdict == "unknown" else "Also fix"
-            found.append(Step(aim, f"{other.title}. {other.action}", other.owner))
+    others = [(other, other.owner) for other, *_ in incident.causes[1:] if other.owner]
+    for other, owner in others[:_MOST_OTHER_CAUSES]:
+        aim = "Find out" if other.verdict == "unknown" else "Also fix"
+        found.append(Step(aim, f"{other.title}. {other.action}", owner))
+    if rest := others[_MOST_OTHER_CAUSES:]:
+        found.append(Step("Find out", f"The table of causes has {len(rest):,} more to follow up.", "to assign"))
     if guard:
-        found.append(Step("Detect", f"Check that {guard.check}, if nothing does yet.", "client"))
+        found.append(Step("Detect", f"Unless there is one, add a check that {guard.check}.", "client"))
         found.append(Step("Detect", f"Log {guard.log}. Put the request id beside it.", "client"))
     if guard and d.facts.body and not d.trace.partial and regression.state != "passed":
         found.append(Step("Prevent", "Keep this call as a regression test, with `llmforensics fixture`.", "client"))

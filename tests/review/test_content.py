@@ -12,7 +12,9 @@ from llmforensics.scenarios.catalogue import SCENARIOS
 from llmforensics.trace import Ending
 from tests.hops.builders import EVENTS, down, paced, up
 from tests.review.reading import parsed, rendered, rows, said, section, words
-from tests.support import SAMPLES, call, chat_stream, delta, sse
+from tests.support import DONE, SAMPLES, call, chat_stream, delta, sse
+
+HALF_A_TOOL_CALL = {"index": 0, "id": "t1", "function": {"name": "tide", "arguments": '{"po'}}
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +63,9 @@ def test_every_scenario_is_reported_with_the_cause_that_diagnose_gives(monkeypat
         (call(sse(delta(role="assistant"), delta(content="Hi")), ending=Ending("reset")), "An answer that stops"),
         (call(sse(delta(role="assistant")), ending=Ending("reset")), "A blank answer."),
         (call(sse(delta(content="Hi"), {"error": {"type": "overloaded"}})), "An answer that stops partway."),
+        (call(chat_stream("Hi").removesuffix(b"\n")), "The whole answer"),
+        (call(sse(delta(role="assistant", content="Hi")) + DONE), "The whole answer"),
+        (call(sse(delta(role="assistant", tool_calls=[HALF_A_TOOL_CALL]))), "An error or a missing result"),
         (call(b"{}", status=500), "An error message"),
         (call(None), "The capture holds too little"),
         (call(chat_stream("Hi")), "The whole answer"),
@@ -166,3 +171,21 @@ def test_budgets_and_the_regression_set_are_taken_into_account(tmp_path):
     covered = lf.report(trace, fixtures=tmp_path)
     assert "holds this failure" in said(covered, "The gap that let it through")
     assert "Prevent" not in said(covered, "Actions")
+
+
+@pytest.mark.parametrize(
+    ("name", "check"),
+    [("buffered", "not in bursts"), ("json_invalid", "one JSON document"), ("done_missing", "its end marker")],
+)
+def test_the_missing_check_is_one_that_this_call_would_fail(name, check):
+    assert check in dict(rows(lf.report(lf.scenario(name)), "The gap that let it through"))["Check"]
+
+
+def test_a_wrong_base_url_belongs_to_the_client_and_not_to_the_gateway_that_answered():
+    report = lf.report(lf.scenario("path_missing_prefix"))
+    assert "Owner Client" in said(report, "Direct cause and owner") and rows(report, "Actions")[1][-1] == "client"
+
+
+def test_the_actions_say_how_many_causes_they_leave_out():
+    names = "auth_failed rate_limited not_found html_page body_empty no_events output_empty finish_length healthy"
+    assert "has 2 more to follow up" in said(lf.report(map(lf.scenario, names.split())), "Actions")
