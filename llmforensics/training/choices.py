@@ -54,7 +54,7 @@ ACTIONS = {
     "request": Action("Change the request: limit, parameters or prompt", "the request itself leads to the fault"),
     "address": Action("Correct the base URL or the model name", "the call reached the wrong resource"),
     "account": Action("Fix the key or the account, and stop retrying", "the key or the credit is refused"),
-    "operator": Action("Have the gateway or server changed", "a gateway or server does this to every such call"),
+    "operator": Action("Have the gateway or server changed", "the fault lies in a gateway's or server's setup"),
     "client": Action("Fix the code that reads the response", "the bytes are sound and the client misreads them"),
     "capture": Action("Capture it again, with bytes and times", "the evidence cannot tell the causes apart"),
     "close": Action("Close the ticket", "the answer arrived whole and was shown"),
@@ -62,13 +62,14 @@ ACTIONS = {
 
 # Where the table of findings gives a second remedy beside its owner's.
 _ALSO_RIGHT = {
-    "address": "html_page unknown_shape",
+    "address": "html_page unknown_shape no_response",
     "request": "json_for_stream stream_for_json encoding_mismatch tool_args_invalid json_malformed schema_violation "
-    "output_empty slow_first_event",
+    "output_empty slow_first_event method_not_post",
     "operator": "no_events event_not_json json_invalid invalid_utf8 text_garbled tool_call_malformed tool_call_in_text "
-    "json_wrapped json_malformed schema_violation reasoning_only",
+    "json_wrapped json_malformed schema_violation reasoning_only repetition",
     "client": "charset_mismatch event_too_large answer_in_other_choice tool_args_not_string tool_index_missing refusal "
-    "role_missing deltas_cumulative done_missing finish_mismatch json_wrapped",
+    "role_missing deltas_cumulative done_missing finish_mismatch json_wrapped stream_for_json tool_call_malformed "
+    "final_output_mismatch",
     "capture": "idle_gap",
 }
 
@@ -80,7 +81,9 @@ def causes_in(layer: str) -> dict[str, str]:
 def actions_for(finding: Finding) -> tuple[str, ...]:
     """The right next actions, the best first."""
     others = (action for action, codes in _ALSO_RIGHT.items() if finding.code in codes.split())
-    return (_first_action(finding), *others)
+    # Retrying gets one call through, and the owner's change cures the fault.
+    owners = {"gateway": ["operator"], "network": ["operator"], "client": ["client"] * (finding.layer == "body")}
+    return tuple(dict.fromkeys((_first_action(finding), *others, *owners.get(finding.owner, ()))))
 
 
 def _first_action(finding: Finding) -> str:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from llmforensics.training.choices import ACTIONS, CAUSES, LAYERS, causes_in
 from llmforensics.training.incident import Incident
 
+_UNPROVEN = "It may be so, but this capture cannot prove it."
+
 
 class Mark(NamedTuple):
     right: bool
@@ -50,8 +52,8 @@ def _why_not(incident: Incident, layer: str) -> str:
     d = incident.d
     if layer == "unknown":
         return "This capture holds enough to tell."
-    if incident.layer == "unknown":
-        return "It may be so, but this capture cannot prove it."
+    if _cannot_tell(incident, layer):
+        return _UNPROVEN
     if layer == "none":
         return "The bytes are sound, but the app did not show them." if d.cause is None else "One layer has a fault."
     if layer == "client":
@@ -66,6 +68,13 @@ def _why_not(incident: Incident, layer: str) -> str:
     return f"That layer {'passed' if step.state == 'passed' else 'cannot be judged'}: {step.saw}."
 
 
+def _cannot_tell(incident: Incident, layer: str) -> bool:
+    """Whether a fault in this layer could hide in what the capture lacks."""
+    passed = {step.layer for step in incident.d.chain.steps if step.state == "passed"}
+    ruled_out = passed & {"request", "status", "media_type"} if incident.d.trace.partial else passed
+    return incident.layer == "unknown" and layer not in ("unknown", *ruled_out)
+
+
 def _mark_cause(incident: Incident, cause: str) -> Mark:
     chain, given = incident.d.chain, CAUSES[cause]
     if cause in incident.causes:
@@ -74,6 +83,10 @@ def _mark_cause(incident: Incident, cause: str) -> Mark:
         comment = f"True, but it only follows from “{CAUSES[symptom.folded_under or cause].summary}”."
     elif cause in incident.d.codes:
         comment = "True, and worth a ticket of its own."
+    elif _cannot_tell(incident, given.layer):
+        comment = _UNPROVEN
+    elif cause == "times_not_captured" and incident.d.trace.chunk_times is None:
+        comment = "True, but nothing here turns on the times."
     elif given.layer in ("client", "none", "unknown"):
         comment = "The evidence does not fit that."
     else:
@@ -85,7 +98,10 @@ def _mark_action(incident: Incident, action: str) -> Mark:
     given, best = ACTIONS[action], ACTIONS[incident.actions[0]]
     if action in incident.actions:
         return Mark(True, given.summary, "")
-    return Mark(False, given.summary, f"That fits when {given.fits}. Better: “{best.summary}”.")
+    why = f"That fits when {given.fits}."
+    if action == "client" and incident.d.verdict == "failed":
+        why = "A client should notice this fault, but cannot cure it."
+    return Mark(False, given.summary, f"{why} Better: “{best.summary}”.")
 
 
 def tally(results: Sequence[tuple[str, Marks]]) -> dict[str, Tally]:

@@ -64,7 +64,8 @@ def feedback_page(incident: Incident, marks: Marks) -> Html:
         for name, mark in named
     ]
     others = (finding.sentence for finding in incident.d.chain.findings[1:])
-    notes = {"What happened": incident.story, "Also": " ".join(others), "What to do": incident.advice}
+    told = "On the wire" if incident.layer == "client" else "What happened"
+    notes = {told: incident.story, "Also": " ".join(others), "What to do": incident.advice}
     notes = {name: text for name, text in notes.items() if text}
     markup = (
         box_html(state, f'<div style="font-size:1.15em"><b>{headline}</b> {text_html(incident.proof)}</div>')

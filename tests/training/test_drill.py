@@ -145,6 +145,16 @@ def test_the_evidence_holds_the_proof(name, layer, proof):
         ("path_missing_prefix", ("media_type", "html_page", "address"), "3 of 3"),
         ("quota_exhausted", ("status", "quota_exhausted", "account"), "3 of 3"),
         ("hang", ("body", "body_truncated", "retry"), "3 of 3"),
+        ("hang", ("body", "body_truncated", "client"), "3 of 3"),
+        ("proxy_idle_timeout", ("body", "body_truncated", "operator"), "3 of 3"),
+        ("finish_missing", ("finish", "finish_missing", "operator"), "3 of 3"),
+        ("no_response", ("status", "no_response", "address"), "3 of 3"),
+        ("method_not_post", ("request", "method_not_post", "request"), "3 of 3"),
+        ("stream_for_json", ("media_type", "stream_for_json", "client"), "3 of 3"),
+        ("finish_length", ("finish", "finish_length", "client"), "should notice this fault, but cannot cure it"),
+        ("body_not_captured", ("finish", "finish_length", "capture"), "Cause: wrong. It may be so"),
+        ("body_not_captured", ("status", "server_error", "capture"), "That layer passed"),
+        ("body_not_captured", ("unknown", "times_not_captured", "capture"), "Cause: wrong. True, but"),
         ("buffered", ("timing", "buffered", "operator"), "3 of 3"),
         ("tool_call", ("none", "healthy", "close"), "3 of 3"),
     ],
@@ -228,3 +238,9 @@ def test_bad_input_gets_one_clear_line():
             wrong()
     with pytest.raises(lf.CaptureError, match="no call here can be drilled on"):
         lf.drill(calls=[])
+
+
+def test_the_story_of_a_healthy_call_is_not_given_as_what_happened_in_a_client_bug():
+    incident = next(each for each in HANDS[2] if each.layer == "client")
+    feedback = repr(pages.feedback_page(incident, mark(incident, "none", "healthy", "close", ())))
+    assert f"On the wire: {incident.story}" in feedback
