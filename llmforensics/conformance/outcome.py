@@ -71,6 +71,8 @@ def delivered(reply: Reply) -> Reply:
     if reply.layer in _CARRYING_LAYERS or reply.limit or not reply.facts.choices:
         raise Verdict("fail", reply.summary, reply.action)
     forbid(reply, *_NO_ANSWER_AT_ALL)
+    if reply.verdict == "failed" and reply.cause and reply.cause.code == "finish_missing":  # the stream was cut
+        raise Verdict("fail", reply.summary, reply.action)
     return reply
 
 

@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import json
+import time
 
 import openai
 import pytest
@@ -10,8 +11,9 @@ from llmforensics.conformance import quick, serve_conforming
 from llmforensics.conformance.catalogue import CHECKS, GROUPS
 from llmforensics.conformance.reference.deviations import DEVIATIONS
 from llmforensics.conformance.session import REASONING_CAP, TOKEN_CAP
-from tests.conformance.endpoints import edited, error, probed, response
-from tests.support import chat_body, chat_stream
+from tests.conformance.endpoints import STREAM_HEAD, edited, error, probed, response
+from tests.servers import raw_server
+from tests.support import chat_body, chat_stream, delta, sse
 
 
 def test_the_bundled_endpoint_passes_everything_even_inside_an_event_loop():
@@ -102,6 +104,30 @@ def wanders():
     return lambda request, forward: says(f"Answer number {next(numbers)} of many")(request, forward)
 
 
+def drop_arguments(document):
+    for call in document["choices"][0]["message"].get("tool_calls", ()):
+        call["function"]["arguments"] = ""
+
+
+def cuts_streams(request, forward):
+    return STREAM_HEAD + sse(delta(content="你好 🚢")) if request.get("stream") else forward(request)
+
+
+def usage(tokens):
+    return {"prompt_tokens": 10, "completion_tokens": tokens, "total_tokens": 10 + tokens}
+
+
+def canned(text, tokens):
+    return lambda request, _: (
+        json.loads(chat_body(text.partition(request.get("stop", "$")[0])[0])) | {"usage": usage(tokens)}
+    )
+
+
+def varies_at_the_end(request, forward):
+    words = forward(request)["choices"][0]["message"]["content"]
+    return says(f"This answer always begins in the same way, {words}")(request, forward)
+
+
 def finishes(reason):
     return changes(lambda document: document["choices"][0].update(finish_reason=reason))
 
@@ -120,7 +146,19 @@ def finishes(reason):
         ("json_object", says('```json\n{"a": 1}\n```'), "partial", "wrapping"),
         ("json_object", says("[1]"), "partial", "not an object"),
         ("tool_calls", says("The tide in Oslo is", "length"), "inconclusive", "token cap"),
-        ("tool_calls", writes_prose, "fail", "forced tool_choice"),
+        ("tool_calls", writes_prose, "partial", "forced tool_choice"),
+        ("tool_calls", says("High tide."), "fail", "forced tool_choice"),
+        ("tool_calls", changes(drop_arguments), "fail", "no arguments"),
+        ("json_object", says("Ships float [1]."), "fail", "ignored"),
+        ("json_schema_strict", says('```json\n{"a": 1}\n```'), "fail", "ignored"),
+        ("json_schema_strict", says('```json\n{"vessel": "ketch", "afloat": true}\n```'), "partial", "wrapping"),
+        ("stream_unicode", cuts_streams, "fail", "without a finish"),
+        ("max_tokens", changes(lambda d: d.update(usage=usage(20))), "pass", "finish length"),
+        ("stop_sequences", canned("alpha beta gamma", 200), "partial", "counts 200 tokens"),
+        ("stop_sequences", canned("alpha beta gamma", 5), "pass", "finish stop."),
+        ("stop_sequences", refuses(lambda r: "stop" in r, response(chat_body(""))), "inconclusive", "differently"),
+        ("temperature", varies_at_the_end, "pass", "honoured"),
+        ("n", changes(lambda d: d["choices"][-1].update(index=0)), "partial", "not with index"),
         ("tool_calls", refuses(lambda r: r.get("tool_choice") == "required"), "partial", "is refused"),
         ("temperature", says("Always the same"), "partial", "1 different answer at 0, and 1 at 1.5"),
         ("temperature", has_a_long_preamble, "pass", "honoured"),
@@ -181,3 +219,16 @@ def test_a_model_that_reports_a_spent_cap_as_an_error_gets_room():
         result = lf.probe(url, "demo-1", checks="basic_chat,max_tokens")
         assert quick(url, "demo-1").look == "application"
     assert result.outcomes == {"basic_chat": "pass", "max_tokens": "partial"}
+
+
+def test_an_early_role_does_not_make_a_burst_look_paced():
+    def answer(connection, request):
+        if b'"stream":true' not in request:
+            return connection.sendall(response(chat_body("Hello")))
+        role, end, rest = chat_stream(*"abcdefghijklmnop").partition(b"\n\n")
+        connection.sendall(STREAM_HEAD + role + end)
+        time.sleep(0.4)
+        return connection.sendall(rest)
+
+    with raw_server(answer) as url:
+        assert lf.probe(url, "m-1", checks="buffering").outcomes["buffering"] != "pass"

@@ -2,6 +2,8 @@
 
 from llmforensics.conformance.outcome import Verdict, forbid, hit_cap, ignored
 from llmforensics.conformance.session import Session
+from llmforensics.facts.schema import check_schema
+from llmforensics.protocols.lookup import dig
 from llmforensics.scenarios.draft import Document
 
 # OpenAI refuses JSON mode unless the prompt has the word.
@@ -32,8 +34,15 @@ def _ask_for_prose(s: Session, response_format: Document) -> None:
         raise Verdict("inconclusive", "The model had not closed its JSON at the token cap.")
     if text.schema == "violated":
         raise ignored("The schema", f"the answer is JSON that fails its keyword {text.schema_rule}", _ADVICE)
-    forbid(reply, "json_wrapped", outcome="partial")
+    if _holds_wanted_object(reply.answer, dig(response_format, "json_schema", "schema") or {}):
+        forbid(reply, "json_wrapped", outcome="partial")
     if text.json != "valid":
         raise ignored("response_format", "the answer is not JSON", _ADVICE)
     if start != "{":
         raise Verdict("partial", "The answer is JSON, but not an object.", "Check the type of what you parse.")
+
+
+def _holds_wanted_object(text: str, schema: Document) -> bool:
+    answer = text.rpartition("</think>")[2]
+    inner = answer[answer.find("{") : answer.rfind("}") + 1]
+    return check_schema(inner, schema)[0] == "valid"

@@ -3,8 +3,8 @@
 import re
 
 from llmforensics.conformance.checks.basics import FEW_TOKENS
-from llmforensics.conformance.outcome import Verdict, answered, delivered, hit_cap, ignored, is_starved
-from llmforensics.conformance.session import COUNTING, Session
+from llmforensics.conformance.outcome import Verdict, delivered, hit_cap, ignored, is_starved
+from llmforensics.conformance.session import COUNTING, GREETING, Session
 from llmforensics.scenarios.draft import Document
 
 _SLACK = 2  # tokens; some servers count the end-of-turn token
@@ -23,7 +23,7 @@ def stop_sequences(s: Session) -> Verdict:
     if s.roomy and not reply.facts.choices[0].has_answer and not hit_cap(reply):
         advice = "Send no stop strings to this model; cut the text in the client."
         return Verdict("partial", "The stop string ends the reasoning, so no answer comes.", advice)
-    text = answered(reply).answer.rstrip()
+    text = reply.answer.rstrip()
     if text.partition(word[0])[2]:
         return ignored("stop", "the answer runs on past the stop string", "Cut the text in the client.")
     if word[0] in text:
@@ -34,10 +34,12 @@ def stop_sequences(s: Session) -> Verdict:
         saw = f"The answer stops, but the finish is {reply.finish_reason}, not stop."
         return Verdict("partial", saw, "Do not take that finish for a cut answer.")
     tokens, all_tokens = reply.visible_tokens, control.visible_tokens
-    if tokens and all_tokens and tokens >= all_tokens - _SLACK and word.end() < len(whole) / 2 and tokens > FEW_TOKENS:
+    # Only a count that the cut text cannot explain: much was cut, or there are more tokens than bytes.
+    explained = FEW_TOKENS if word.end() < len(whole) / 2 else max(FEW_TOKENS, len(whole.encode(errors="replace")))
+    if tokens and all_tokens and tokens > explained and tokens >= all_tokens - _SLACK:
         saw = f"The text is cut, but usage counts {tokens} tokens, against {all_tokens} for the whole answer."
         return Verdict("partial", saw, "The model runs on, so stop saves no time or money: set a token cap too.")
-    counted = f", and usage falls from {all_tokens} tokens to {tokens}" if tokens and all_tokens else ""
+    counted = f", and usage falls from {all_tokens} tokens to {tokens}" if 0 < (tokens or 0) < (all_tokens or 0) else ""
     return Verdict("pass", f"The answer ends before the stop string with finish stop{counted}.")
 
 
@@ -57,8 +59,10 @@ def _cap(s: Session, field: str, other: str) -> Verdict:
         return Verdict("partial", saw, "Leave room for reasoning, and treat that error as a cut answer.")
     delivered(reply)
     tokens = reply.facts.usage.output_tokens if reply.facts.usage else None
+    if tokens and tokens > FEW_TOKENS + _SLACK and reply.facts.usage == s.call(GREETING).facts.usage:
+        tokens = None  # the same usage for any call proves nothing
     # A word is at least one token, which also catches a server that reports no usage, or a false one.
-    visible = max(reply.visible_tokens or 0, len(reply.answer.split()))
+    visible = max((tokens and reply.visible_tokens) or 0, len(reply.answer.split()))
     if visible > FEW_TOKENS + _SLACK:
         return ignored(field, f"a cap of {FEW_TOKENS} gives at least {visible} tokens", f"Try {other} instead.")
     if tokens and tokens > FEW_TOKENS + _SLACK:

@@ -16,14 +16,19 @@ _SAMPLE_TOKENS, _ALTERNATIVES = 32, 3
 
 
 def temperature(s: Session) -> Verdict:
-    def variety(value: float) -> int:
+    def sample(value: float) -> set[str]:
         replies = (s.ask(_OPEN_QUESTION, temperature=value, short=_SAMPLE_TOKENS, fresh=True) for _ in range(SAMPLES))
-        return len({_opening(reply.answer) for reply in replies})
+        return {_without_preamble(reply.answer) for reply in replies}
 
-    cold, hot, heat = variety(0), variety(1), 1.0
+    def variety(answers: set[str]) -> int:
+        """Where whole answers repeat at 0, any difference counts."""
+        return len(answers if len(at_zero) == 1 else {answer[:_OPENING] for answer in answers})
+
+    at_zero = sample(0)
+    cold, hot, heat = variety(at_zero), variety(sample(1)), 1.0
     if hot <= cold <= SAMPLES / 2:  # a model may be very sure of its favourite words
         with suppress(Verdict):  # some endpoints allow no more than 1
-            hot, heat = variety(1.5), 1.5
+            hot, heat = variety(sample(1.5)), 1.5
     saw = f"{SAMPLES} samples give {count(cold, 'different answer')} at 0, and {hot} at {heat:g}"
     if cold <= SAMPLES / 2 and hot > cold:
         return Verdict("pass", f"It is honoured: {saw}.")
@@ -34,10 +39,10 @@ def temperature(s: Session) -> Verdict:
     return Verdict("inconclusive", f"{saw}.")
 
 
-def _opening(text: str) -> str:
+def _without_preamble(text: str) -> str:
     """Without reasoning, and without "Here are five words:", which is the same at any temperature."""
     answer = text.rpartition("</think>")[2]
-    return (answer.partition(":")[2].strip() or answer.strip())[:_OPENING]
+    return answer.partition(":")[2].strip() or answer.strip()
 
 
 def top_p(s: Session) -> Verdict:
@@ -51,9 +56,12 @@ def penalties(s: Session) -> Verdict:
 
 
 def n(s: Session) -> Verdict:
-    choices = s.ask(GREETING, n=2, temperature=None, short=FEW_TOKENS).facts.choices  # some refuse n with greedy
-    if [choice.index for choice in choices] != [0, 1]:
+    reply = s.ask(GREETING, n=2, temperature=None, short=FEW_TOKENS)  # some refuse n with greedy
+    choices = objects(dig(reply.document, "choices"))
+    if len(choices) != 2:
         return ignored("n=2", f"the answer has {count(len(choices), 'choice')}", "Make one call for each sample.")
+    if [choice.get("index") for choice in choices] not in ([0, 1], [1, 0]):
+        return Verdict("partial", "The answer has two choices, but not with index 0 and 1.", "Go by their position.")
     return Verdict("pass", "The answer has choices 0 and 1.")
 
 

@@ -10,6 +10,7 @@ from llmforensics.conformance.session import COUNTING, GREETING, Session
 _ECHO = "Repeat this exactly: 你好，世界 🚢"
 _SCRIPTS = {"Chinese": re.compile("[\u4e00-\u9fff]"), "emoji": re.compile("[\U0001f300-\U0001faff]")}
 _FEWEST_EVENTS = 10
+_LEAST_SPREAD = 0.1  # seconds
 _LONG_DELTA = 40  # characters
 
 
@@ -67,7 +68,8 @@ def buffering(s: Session) -> Verdict:
         advice = "Streaming is only imitated: expect the first text no sooner than the last."
         return Verdict("partial", f"All {len(reply.answer)} characters come in one event.", advice)
     saw = f"{count(len(times), 'event')} arrive between {seconds(times[0])} and {seconds(times[-1])}"
-    paced = sum(gap > BURST_GAP for gap in gaps) > len(gaps) / 5 or times[0] < times[-1] / 2
+    spread = times[-1] - times[len(times) // 4]  # the role may come long before a burst
+    paced = sum(gap > BURST_GAP for gap in gaps) > len(gaps) / 5 or spread > max(_LEAST_SPREAD, times[-1] / 3)
     if len(times) < _FEWEST_EVENTS or not paced:
         return Verdict("inconclusive", f"{saw}: too few or too fast to tell.")
     return Verdict("pass", f"{saw}.")

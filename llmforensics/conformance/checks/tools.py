@@ -5,7 +5,7 @@ from typing import Any
 
 from llmforensics.checks.finding import count
 from llmforensics.conformance.checks.basics import FEW_TOKENS
-from llmforensics.conformance.outcome import Verdict, answered, delivered, forbid, hit_cap, ignored, is_refusal
+from llmforensics.conformance.outcome import Outcome, Verdict, answered, delivered, forbid, hit_cap, ignored, is_refusal
 from llmforensics.conformance.sending import Reply
 from llmforensics.conformance.session import Session
 
@@ -50,6 +50,9 @@ def _call_tools(s: Session, prompt: str, **fields: Any) -> Reply:
     if hit_cap(reply):
         raise Verdict("inconclusive", "The model was still writing its calls at the token cap.")
     forbid(reply, "tool_args_invalid", "tool_call_malformed", "tool_index_missing", "finish_missing")
+    if any(call.arguments == "empty" for call in reply.facts.choices[0].tools):
+        advice = "An empty string is not JSON: look for a hop or a tool parser that drops the arguments."
+        raise Verdict("fail", "The call has no arguments, though the tool requires one.", advice)
     if any(call.name != _NAME for call in reply.content.answer.choices[reply.facts.choices[0].index].tools.values()):
         advice = "Check each name before you dispatch; in a stream, take it from the first fragment only."
         raise Verdict("partial", "The call names a tool that was not offered.", advice)
@@ -66,13 +69,17 @@ def _why_no_call(s: Session, prompt: str, reply: Reply, *, forced: bool) -> Verd
     forbid(reply, "tool_call_in_text", outcome="fail")
     if not forced:
         return Verdict("inconclusive", "A forced tool_choice is refused, and the model chose to call nothing.")
+    outcome: Outcome = "fail"
     with suppress(Verdict):  # without this control, the rest still holds
         # Streams count tokens only if asked to, so both calls are plain.
         offered = s.call(prompt, tools=[{"type": "function", "function": _TOOL}], short=FEW_TOKENS)
         first, second = (delivered(each).facts.usage for each in (offered, s.call(prompt, short=FEW_TOKENS)))
-        if first and second and first.input_tokens and first.input_tokens == second.input_tokens:
-            evidence = f"the prompt has {first.input_tokens} tokens with it and without, so the model never sees it"
-            return ignored("tools", evidence, "Use a chat template or a route that supports tools.")
+        if first and second and first.input_tokens and second.input_tokens:
+            if first.input_tokens == second.input_tokens:
+                evidence = f"the prompt has {first.input_tokens} tokens with it and without, so the model never sees it"
+                return ignored("tools", evidence, "Use a chat template or a route that supports tools.")
+            outcome = "partial"  # the model sees the tools, and a stronger one may call them
     if hit_cap(reply):
         return Verdict("inconclusive", "The model wrote text up to the token cap, and had made no call by then.")
-    return ignored("A forced tool_choice", "the answer has no call", "Check that a call was made, and retry if not.")
+    advice = "Check that a call was made, and retry if not."
+    return ignored("A forced tool_choice", "the answer has no call", advice, outcome)
