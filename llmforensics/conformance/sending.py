@@ -92,10 +92,20 @@ def send(target: Target, path: str, document: Document | None = None) -> Reply:
         trace = _cut_down(call.recorder.trace.result())
     finally:
         interrupted.set()
-    if (trace.status or 0) >= 400:  # a refusal may quote a key too short, or too oddly named, for the usual rule
-        secrets = [form for secret in target.secrets if len(secret) >= _SHORTEST_KEY for form in spellings(secret)]
-        trace = clean_response_body(trace, secrets)
-    return Reply(drop_credentials(trace), target)
+    return Reply(_without_secrets(drop_credentials(trace), target), target)
+
+
+def _without_secrets(trace: Trace, target: Target) -> Trace:
+    """A response may quote a key too short, or too oddly named, for the usual rule."""
+    # In an answer, a key such as "ollama" or "123456" may be there by chance.
+    distinct = not (target.key.isalpha() or target.key.isdigit() or target.key in target.model)
+    secrets = target.secrets if trace.status != 200 else [target.key] * distinct
+    forms = [form for secret in secrets if len(secret) >= _SHORTEST_KEY for form in spellings(secret)]
+    trace = clean_response_body(trace, forms)
+    for key in (form.decode() for form in spellings(target.key) if form in forms and trace.headers):
+        headers = tuple((name, value and value.replace(key, "*" * len(key))) for name, value in trace.headers or ())
+        trace = replace(trace, headers=headers)
+    return trace
 
 
 def _cut_down(trace: Trace) -> Trace:

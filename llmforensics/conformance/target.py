@@ -41,7 +41,7 @@ class Target:
         self._url = _parse(base_url or os.environ.get(URL_VARIABLE, ""))
         self.base_url = clean_url(str(self._url))
         self.key_variable = key_env or KEY_VARIABLE
-        key = _read_key(self.key_variable, required=key_env is not None)
+        self.key = key = _read_key(self.key_variable, required=key_env is not None)
         extra = _checked(headers or {})
         self.headers = {"content-type": "application/json"} | _protocol_headers(protocol, key) | extra
         self.secrets = [secret for secret in (key, *extra.values()) if secret]

@@ -181,3 +181,19 @@ def test_a_matrix_lines_results_up_and_opens_a_cell(tmp_path):
     assert matrix.rows == {"stream_shape": ["pass", "partial"], "top_p": ["pass", None]}
     assert matrix.frame().loc["stream_shape", "now"] == "partial" and "stream_shape  pass  partial" in repr(matrix)
     assert matrix.open("now", "stream_shape").cause.code == "done_missing"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        error(200, "sk-1234"),
+        response({}, 401, headers="x-request-id: sk-1234\r\n"),
+        response(b"", 307, headers="location: /sk-1234\r\n"),
+    ],
+    ids=["status 200", "header", "redirect"],
+)
+def test_a_short_key_is_hidden_wherever_it_is_echoed(data, probe, tmp_path, monkeypatch):
+    monkeypatch.setenv("LLM_API_KEY", "sk-1234")
+    with always(data) as (url, _):
+        _, out, err = probe(url, "--checks", "basic_chat", "--content", "full", "--out", tmp_path)
+    assert "sk-1234" not in out + err + "".join(path.read_text(encoding="utf-8") for path in tmp_path.iterdir())
