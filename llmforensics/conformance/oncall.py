@@ -13,7 +13,7 @@ from llmforensics.calls import Calls
 from llmforensics.conformance.outcome import Outcome, hit_cap, is_sound, is_starved
 from llmforensics.conformance.sending import Reply, send
 from llmforensics.conformance.session import COUNTING, REASONING_CAP, TOKEN_CAP
-from llmforensics.conformance.stopping import explain
+from llmforensics.conformance.stopping import explain, is_turned_away
 from llmforensics.conformance.target import Target
 from llmforensics.privacy.labels import label
 from llmforensics.scenarios.draft import Draft
@@ -21,7 +21,7 @@ from llmforensics.scenarios.voices import PROMPT, VOICES
 
 BUDGETS = {"connect": 5.0, "headers": 30.0, "first_event": 30.0, "idle": 10.0, "total": 60.0}
 Suspect = Literal["application", "upstream", "settings"]
-_SETTINGS = {"auth_failed", "not_found", "bad_request", "redirected", "html_page"}
+_SETTINGS = {"not_found", "bad_request", "redirected"}
 _WHERE: dict[Suspect, str] = {
     "application": "Look in the application: the same endpoint answers the probe. Compare its base URL, key, model "
     "and parser with the probe's, and record its own call with lf.record.",
@@ -42,7 +42,7 @@ class Quick:
         self.problems = {
             name: explain(reply, target) for name, reply in self.replies.items() if self.outcomes[name] != "pass"
         }
-        turned_away = all(_SETTINGS & set(reply.codes) for reply in self.replies.values())
+        turned_away = all(is_turned_away(reply) or _SETTINGS & set(reply.codes) for reply in self.replies.values())
         self.look: Suspect = "settings" if turned_away else "upstream" if self.problems else "application"
         capped = any(self.outcomes[name] == "pass" and hit_cap(reply) for name, reply in self.replies.items())
         self.conclusion = (

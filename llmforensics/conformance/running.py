@@ -29,6 +29,11 @@ class Plan(NamedTuple):
     cap: int
     reasoning_cap: int
 
+    def most_tokens(self, *, reasoning: bool = False) -> int:
+        """Of output, the first call included. One answer is spent on finding out that a model reasons."""
+        answers = 1 + self.repeats * sum(CHECKS[name].answers for name in self.checks)
+        return answers * self.reasoning_cap + self.cap if reasoning else answers * self.cap
+
 
 class _Run(NamedTuple):
     verdict: Verdict

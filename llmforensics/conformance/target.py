@@ -14,7 +14,7 @@ from llmforensics.privacy.credentials import clean_url
 KEY_VARIABLE, URL_VARIABLE = "LLM_API_KEY", "LLM_BASE_URL"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]*")
-_PREFIX_AT_END = re.compile(r"/(v\d\w*|api)$")
+_VERSION_AT_END = re.compile(r"/v\d\w*$")
 
 
 class Target:
@@ -50,7 +50,8 @@ class Target:
     def url(self, path: str) -> httpx.URL:
         """A protocol's path under the base URL. OpenAI's base URLs hold the /v1, and the others' may."""
         base = self._url.raw_path.decode().partition("?")[0].rstrip("/")
-        if self.protocol.startswith("openai") or _PREFIX_AT_END.search(base):
+        has_prefix = base.endswith("/api") if self.protocol == "ollama" else _VERSION_AT_END.search(base)
+        if self.protocol.startswith("openai") or has_prefix:
             path = "/" + path.split("/", 2)[2]
         query = self._url.query.decode()
         return self._url.copy_with(raw_path=f"{base}{path}{query and ('&' if '?' in path else '?')}{query}".encode())

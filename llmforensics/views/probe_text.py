@@ -20,12 +20,11 @@ _QUICK_PHASES = ("connect", "headers", "first_event", "first_text", "idle", "tot
 def plan_text(plan: "Plan") -> str:
     checks = {name: CHECKS[name] for name in plan.checks}
     rows = [(name, f"{check.answers * plan.cap:,}", check.asks) for name, check in checks.items()]
-    answers = 1 + plan.repeats * sum(check.answers for check in checks.values())
     lines = [columns([("check", "token cap", "question"), *rows]), ""]
-    most = f"at most {answers * plan.cap:,} output tokens, {plan.cap:,} for an answer"
+    most = f"at most {plan.most_tokens():,} output tokens, {plan.cap:,} for an answer"
     lines.append(f"{count(len(rows), 'check')}, {count(plan.repeats, 'run')} of each: {most}.")
     if plan.reasoning_cap > plan.cap:
-        most = f"at most {answers * plan.reasoning_cap + plan.cap:,}"
+        most = f"at most {plan.most_tokens(reasoning=True):,}"
         lines.append(f"A model that reasons gets {plan.reasoning_cap:,} for an answer, and so {most}.")
     return "\n".join([*lines, "The caps hold if the endpoint honours them. Nothing was sent."])
 

@@ -132,6 +132,7 @@ def test_listing_and_bad_usage_send_nothing(probe, tmp_path, monkeypatch):
     with always(b"") as (url, requests):
         status, out, _ = probe(url, "--list", "--checks", "temperature", "--repeats", "2")
         assert status == 0 and f"at most {25 * 128:,} output tokens" in out
+        assert json.loads(probe(url, "--list", "--checks", "n", "--json")[1])["most_tokens"] == 3 * 128
         for arguments, words in mistakes.items():
             status, out, err = probe(url, *arguments)
             assert (status, out, err.count("\n"), words in err, "sk-" in err) == (2, "", 1, True, False), err
@@ -197,3 +198,18 @@ def test_a_short_key_is_hidden_wherever_it_is_echoed(data, probe, tmp_path, monk
     with always(data) as (url, _):
         _, out, err = probe(url, "--checks", "basic_chat", "--content", "full", "--out", tmp_path)
     assert "sk-1234" not in out + err + "".join(path.read_text(encoding="utf-8") for path in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("protocol", "base", "path"),
+    [
+        ("anthropic_messages", "/api", "/api/v1/messages"),
+        ("anthropic_messages", "/v1", "/v1/messages"),
+        ("ollama", "/api", "/api/chat"),
+        ("ollama", "/v1", "/v1/api/chat"),
+    ],
+)
+def test_the_quick_probe_drops_only_its_own_protocols_prefix(protocol, base, path):
+    with always(error(200, "invalid_api_key")) as (url, requests):
+        assert quick(url.removesuffix("/v1") + base, "m", protocol=protocol).look == "settings"
+    assert requests[0].startswith(f"POST {path} ".encode())

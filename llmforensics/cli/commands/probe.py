@@ -68,7 +68,8 @@ def _full(options: argparse.Namespace) -> int:
     }
     if options.list:
         listed = plan(**wanted, max_tokens=options.max_tokens)
-        print(json.dumps(listed._asdict()) if options.json else plan_text(listed))
+        most = {"most_tokens": listed.most_tokens(), "most_tokens_reasoning": listed.most_tokens(reasoning=True)}
+        print(json.dumps(listed._asdict() | most) if options.json else plan_text(listed))
         return 0
     if options.out:
         check_free(options.out)
