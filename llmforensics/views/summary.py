@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 _OPEN_AT_FIRST = ("Suspects", "Rates")
 
 
-def summary_text(s: "Summary", width: int = 120) -> str:
+def summary_text(s: "Summary", width: int = 120, *, with_command: bool = False) -> str:
+    """The command that opens an example names a local path, which a saved notebook should not hold."""
     paragraphs = [
         textwrap.fill(line, max(width, 60), break_on_hyphens=False, break_long_words=False) for line in s.headlines
     ]
-    if leads := [each["example"] for each in (*s.suspects, s.incident, *s.cuts) if each and each["example"]]:
+    leads = [each["example"] for each in (*s.suspects, s.incident, *s.cuts) if each and each["example"]]
+    if leads and with_command:
         paragraphs.append(f"An example to open:\n  {open_command(leads[0])}")
     paragraphs += [f"{title}\n{textwrap.indent(columns(_cells(frame)), '  ')}" for title, frame in s.tables.items()]
     return "\n\n".join(paragraphs)

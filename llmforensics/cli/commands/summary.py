@@ -41,5 +41,5 @@ def run(options: argparse.Namespace) -> int:
             return 2 if picked.conclude() == 2 else 3
         complain(error)
         return 3 if isinstance(error, NoCallsError) else 2
-    print(json.dumps(result.to_dict()) if options.json else summary_text(result, screen_width()))
+    print(json.dumps(result.to_dict()) if options.json else summary_text(result, screen_width(), with_command=True))
     return 2 if not indexed and picked.conclude() == 2 else 0
