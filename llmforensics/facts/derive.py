@@ -1,5 +1,6 @@
 """Reads a trace once, and separates what it learns into facts and text."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
@@ -20,6 +21,8 @@ from llmforensics.wire.body import decode_body
 from llmforensics.wire.events import Events
 from llmforensics.wire.framing import split_events
 from llmforensics.wire.limits import TOO_MANY_PARTS, has_too_many_parts
+
+_FINGERPRINT = re.compile(rb'"system_fingerprint": ?"([\w.:-]{1,120})"')
 
 
 class Content(Struct):
@@ -83,6 +86,7 @@ def derive(trace: Trace) -> tuple[Facts, Content]:
         recognised=answer.recognised,
         response_id=label(answer.id),
         model=_model_name(answer.model),
+        fingerprint=_fingerprint(body) if answer.choices else None,
         choices=[
             _choice_facts(index, choice, request, asked, content) for index, choice in sorted(answer.choices.items())
         ],
@@ -183,6 +187,12 @@ def _error_keeps_protocol(answer: Answer, events: Events, protocol: type[Adapter
 def _event_names(names: dict[int, str]) -> dict[int, str]:
     unknown = {name for name in set(names.values()) if not keeps_event_name(name)}
     return {event: HIDDEN if name in unknown else name for event, name in names.items()} if unknown else names
+
+
+def _fingerprint(body: bytes) -> str | None:
+    """It is near one end of the body, and decoding it from every event would slow them all."""
+    found = _FINGERPRINT.search(body, 0, 2048) or _FINGERPRINT.search(body[-2048:])
+    return found[1].decode() if found else None
 
 
 def _model_name(model: object) -> str | None:

@@ -127,6 +127,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     recognised: bool = False  # some event had the protocol's shape
     response_id: str | None = None
     model: str | None = None
+    fingerprint: str | None = None
     choices: list[ChoiceFacts] = []
     usage: Usage | None = None
     error: ProviderError | None = None

@@ -1,7 +1,6 @@
 """A diagnosis as rows of the two tables. They hold no prompt, no answer and no internal host name."""
 
 import json
-import re
 from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
@@ -60,8 +59,6 @@ FINDINGS: Columns = {**PLACE, "trace_id": CALLS["trace_id"], "started": CALLS["s
 
 _TYPES = {TEXT: pa.string(), INTEGER: pa.int64(), SECONDS: pa.float64(), FLAG: pa.bool_()}
 _TYPES[MOMENT] = pa.timestamp("us", "UTC")
-_FINGERPRINT = re.compile(rb'"system_fingerprint": ?"([\w.:-]{1,120})"')
-_EDGE = 2048  # the fingerprint is in a stream's first event, or near either end of a plain body
 _BATCH = 1024  # rows are held as Python objects only until there are this many
 
 
@@ -129,7 +126,7 @@ def _setting(d: Diagnosis, trace: Trace) -> Row:
         "server": trace.header("server"),
         "via": trace.header("via"),
         "echoed_model": facts.model,
-        "fingerprint": _fingerprint(d) if facts.protocol == "openai_chat" else None,
+        "fingerprint": facts.fingerprint,
         "tags": json.dumps(tags, sort_keys=True) if tags else None,
         "stream": None if request.framing is None else request.framing != "json",
         "wants_structure": request.wants_json or request.tools > 0,
@@ -138,12 +135,6 @@ def _setting(d: Diagnosis, trace: Trace) -> Row:
         "prompt_bytes": request.size,
         "messages": request.messages,
     }
-
-
-def _fingerprint(d: Diagnosis) -> str | None:
-    body = (d.trace.body or b"") if d.trace.facts else d.content.body
-    found = _FINGERPRINT.search(body, 0, _EDGE) or _FINGERPRINT.search(body[-_EDGE:])
-    return found[1].decode() if found else None
 
 
 def _number(text: str | None) -> int:

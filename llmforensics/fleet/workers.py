@@ -54,7 +54,7 @@ def _on_dask(job: Callable[[_Task], _Result], tasks: Sequence[_Task], scheduler:
     try:
         import distributed
     except ImportError:
-        raise CaptureError("a scheduler needs Dask: pip install 'llmforensics[dask]'") from None
+        raise CaptureError("a scheduler needs Dask: pip install distributed") from None
     try:
         client = distributed.Client(scheduler, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError):

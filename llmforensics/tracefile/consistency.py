@@ -1,7 +1,5 @@
 """A stored trace's lists refer to one another, and checks trust those references."""
 
-from itertools import pairwise
-
 from llmforensics.checks.catalogue import CODES
 from llmforensics.facts.model import Facts
 from llmforensics.trace import Trace
@@ -13,7 +11,7 @@ def inconsistency(trace: Trace) -> str | None:
     for name, column in (("chunk_times", times), ("wire_sizes", trace.wire_sizes)):
         if column is not None and (sizes is None or len(column) != len(sizes)):
             return f"{name} and chunk_sizes differ in length"
-    if any(earlier > later for earlier, later in pairwise(times or ())):
+    if times and sorted(times) != list(times):
         return "its times go backwards"
     if any(chunk >= len(times or ()) for chunk, _ in trace.reader_pauses):
         return "reader_pauses names a chunk that is not there"
@@ -36,8 +34,9 @@ def _in_facts(facts: Facts, trace: Trace) -> str | None:
     columns = (events.starts, events.text_chars, events.reasoning_chars, events.tool_chars)
     if any(len(column) != len(events) for column in columns):
         return "the columns of its event list differ in length"
-    offsets = [*events.starts, *events.ends, *(offset for span in events.comments for offset in span)]
-    if offsets and not 0 <= min(offsets) <= max(offsets) <= size <= 2**50:
+    # Sorting runs that are in order already is faster than min and max.
+    offsets = sorted([*events.starts, *events.ends, *(offset for span in events.comments for offset in span)])
+    if offsets and not 0 <= offsets[0] <= offsets[-1] <= size <= 2**50:
         return "an event lies outside the body"
     sizes = facts.body.chunk_sizes if facts.body else None
     if len(sizes or ()) != len(trace.chunk_sizes or ()) or (sizes and sum(sizes) != size):

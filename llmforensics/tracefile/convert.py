@@ -83,6 +83,9 @@ def _complete_logged(record: Record, trace: Trace) -> Trace:
         trace = replace(
             trace, headers=(*(trace.headers or ()), *make_headers([*request_id, *((name, None) for name in unlogged)]))
         )
+    if record.client and not header_value(trace.request_headers, "user-agent"):
+        sent = (*(trace.request_headers or ()), *make_headers([("user-agent", record.client)]))
+        trace = replace(trace, request_headers=sent)
     if trace.body is not None:
         return replace(trace, body_form="stored" if record.body is not None else trace.body_form)
     times = [event.time for event in record.events or () if event.time is not None]

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import llmforensics as lf
-from tests.support import CHAT_URL, ROOT, SAMPLES, chat_stream, look
+from tests.support import CHAT_URL, ROOT, SAMPLES, call, chat_body, chat_stream, look
 
 VERSION_1 = ROOT / "tests" / "data" / "version-1.jsonl"
 EVENTS = [
@@ -109,3 +109,10 @@ def test_what_a_logger_leaves_out_is_not_passed():
 def test_a_record_that_does_not_add_up_says_where(change, cause):
     with pytest.raises(lf.CaptureError, match=f"line 1 is not a valid trace: .*{cause}"):
         lf.load(line(LOGGED | change))
+
+
+def test_a_loggers_client_and_a_fingerprint_reach_the_index(tmp_path):
+    lf.save(call(b'{"system_fingerprint": "fp_1", ' + chat_body("a")[1:]), tmp_path / "a.jsonl", content="none")
+    (tmp_path / "b.jsonl").write_text('{"llmforensics": 1, "status": 500, "client": "app/2"}\n')
+    rows = lf.index(tmp_path / "*.jsonl", tmp_path / "index").calls()
+    assert (rows["fingerprint"][0], rows["client"][1]) == ("fp_1", "app/2")
