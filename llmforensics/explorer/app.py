@@ -1,10 +1,13 @@
 """Puts the explorer together. A tab is drawn when it is opened, and emptied when the call or its masking changes."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from importlib.resources import files
+from pathlib import PurePath
 from typing import Any
 
 import ipywidgets as widgets
+from msgspec.structs import replace
 
 from llmforensics.calls import Calls
 from llmforensics.checks.catalogue import Layer
@@ -121,7 +124,9 @@ class Explorer:
             return
         if not keep_place:
             self._layer, self._finding = d.cause.layer if d.cause else "finish", d.cause
-        self.verdict.value = verdict_html(d, number).replace("`llmforensics clients`", "the Clients tab")
+        self.verdict.value = verdict_html(_without_folders(d), number).replace(
+            "`llmforensics clients`", "the Clients tab"
+        )
         self.strip.show(d, self._layer)
         self._draw()
 
@@ -164,7 +169,7 @@ class Explorer:
         try:
             if name == "Hops":
                 return hops_html(self.picker.listing, number, self.other.value)
-            return plots_html(d) if name == "Plots" else clients_tab_html(d, self.symptom.value)
+            return plots_html(d) if name == "Plots" else clients_tab_html(_without_folders(d), self.symptom.value)
         except ValueError as problem:
             return complaint(problem)
 
@@ -175,5 +180,12 @@ class Explorer:
         """Viewers without widgets get the diagnosis. It is always masked, since the switch cannot take it back."""
         bundle = {**self.widget._repr_mimebundle_(**options), "text/plain": repr(self)}
         if self.picker.chosen is not None:
-            bundle["text/html"] = diagnosis_html(self.picker.listing.diagnosis(self.picker.chosen))
+            bundle["text/html"] = diagnosis_html(_without_folders(self.picker.listing.diagnosis(self.picker.chosen)))
         return bundle
+
+
+def _without_folders(d: Diagnosis) -> Diagnosis:
+    """Folders name people and machines, and what is shown can be saved."""
+    shown = copy(d)
+    shown.trace = replace(d.trace, source=PurePath(d.trace.source).name)
+    return shown

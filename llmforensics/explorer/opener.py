@@ -1,6 +1,7 @@
 """Three ways in: a path, an upload and a paste. What was pasted or uploaded leaves its widget at once."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from itertools import count as count_from
 
@@ -13,6 +14,7 @@ from llmforensics.formats.common import to_bytes
 from llmforensics.loading import read_sources
 
 _MOST_PROBLEMS = 5
+_URL = re.compile(r"\W*https?://", re.IGNORECASE)
 
 
 class Opener:
@@ -44,7 +46,9 @@ class Opener:
         return calls
 
     def _read_path(self) -> None:
-        if path := self.path.value.strip().strip('"'):  # "Copy as path" adds quotes on Windows
+        if _URL.match(self.path.value):  # it may hold a key, so it is neither kept nor quoted
+            self.path.value, self.message.value = "", complaint("That is a URL. Save the capture, and open its file.")
+        elif path := self.path.value.strip().strip('"'):  # "Copy as path" adds quotes on Windows
             problems = self.open(read_sources([path], keep_all=False)).problems
             # A mistyped path stays to be mended. Anything else may have been pasted text.
             if not any(str(problem).startswith(f"{path}: no ") for problem in problems):

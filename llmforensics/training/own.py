@@ -1,7 +1,10 @@
 """Deals incidents from a team's own captures, masked."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from random import Random
+
+from msgspec.structs import replace
 
 from llmforensics.diagnosis import Diagnosis, diagnose
 from llmforensics.formats.common import CaptureError
@@ -40,6 +43,7 @@ def _can_be_solved(d: Diagnosis) -> bool:
 def _rounds(piles: list[list[Trace]], dice: Random, *, show_text: bool) -> Iterator[Incident]:
     while True:
         for pile in dice.sample(piles, len(piles)):
-            d = diagnose(dice.choice(pile), show_text=show_text)
+            trace = dice.choice(pile)
+            d = diagnose(replace(trace, source=PurePath(trace.source).name), show_text=show_text)
             # From here on only the masked twin exists, so no view can leak by mistake.
             yield on_the_wire(d if d.show_text else diagnose(reduce_trace(d, "masked", Hasher())))

@@ -37,6 +37,8 @@ def test_no_widget_holds_text_until_it_is_revealed_or_after_it_is_hidden_again()
     explorer.opener.paste.value = "CANARY, which is no capture"
     explorer.opener.path.value = "data: " + json.dumps(delta(content="CANARY"))
     explorer.opener.paste.value = chat_stream("CANARY").decode()
+    explorer.opener.path.value = "https://a.example/v1/chat/completions?key=CANARY"
+    assert "That is a URL" in saved(explorer) and "CANARY" not in saved(explorer)
     upload(explorer, first=capture)
     explorer.picker.reload(2)
     for _ in visit_everything(explorer):
@@ -77,3 +79,13 @@ def test_no_canary_of_the_corpus_reaches_a_widget():
         for _ in visit_everything(explorer, ("Bytes",)):
             assert "CANARY" not in readable("".join(output.value for output in explorer.outputs.values()))
         assert "CANARY" not in saved(explorer)
+
+
+def test_a_capture_is_shown_without_its_folders(tmp_path):
+    path = tmp_path / "home-of-ada" / "call.har"
+    path.parent.mkdir()
+    path.write_bytes(capture_with("Hi", "name-1"))
+    explorer = lf.explore(path)
+    for _ in visit_everything(explorer):
+        assert "home-of-ada" not in saved(explorer)
+    assert "call.har" in explorer.verdict.value and explorer.diagnosis.trace.source == str(path)

@@ -205,6 +205,7 @@ def test_own_calls_are_masked_and_their_file_name_is_held_back(tmp_path):
     for _ in range(3):
         assert "token-limit" not in "".join(view.markup for view in (masked.ticket, *map(masked.look, EVIDENCE)))
         assert "CANARY" not in "".join(everything_shown(masked)) and "CANARY" in everything_shown(revealed)[0]
+        assert "token-limit" in masked.feedback.markup and tmp_path.name not in masked.feedback.markup
         masked.next(), revealed.next()
 
 
