@@ -46,6 +46,8 @@ def ranking(symptom: str, ranked: list[Explanation]) -> Iterator[Block]:
     if not ranked:
         yield Prose(f"Nothing in this capture explains {words}. Look at how the application shows text.")
         return
+    if _wire_explains(ranked):  # then bugs that fit only if an exception is hidden are a distraction
+        ranked = [each for each in ranked if each.kind == "wire" or each.direct]
     if len(ranked) == 1 and ranked[0].kind == "wire" and ranked[0].direct:
         yield Prose(f"The finding {ranked[0].name} explains {words}.")
         return
@@ -57,8 +59,11 @@ def ranking(symptom: str, ranked: list[Explanation]) -> Iterator[Block]:
 
 def client_suspect(ranked: list[Explanation]) -> Explanation | None:
     """The likeliest client bug, unless a finding already explains the symptom."""
-    explained = any(each.kind == "wire" and each.direct for each in ranked)
-    return None if explained else next((each for each in ranked if each.kind != "wire"), None)
+    return None if _wire_explains(ranked) else next((each for each in ranked if each.kind != "wire"), None)
+
+
+def _wire_explains(ranked: list[Explanation]) -> bool:
+    return any(each.kind == "wire" and each.direct for each in ranked)
 
 
 def sentence(words: str) -> str:

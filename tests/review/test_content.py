@@ -189,3 +189,8 @@ def test_a_wrong_base_url_belongs_to_the_client_and_not_to_the_gateway_that_answ
 def test_the_actions_say_how_many_causes_they_leave_out():
     names = "auth_failed rate_limited not_found html_page body_empty no_events output_empty finish_length healthy"
     assert "has 2 more to follow up" in said(lf.report(map(lf.scenario, names.split())), "Actions")
+
+
+def test_a_finding_that_explains_the_symptom_is_not_buried_under_far_fetched_client_bugs():
+    cause = said(lf.report(lf.scenario("buffered"), symptom="spinner"), "Direct cause and owner")
+    assert "The finding buffered explains" in cause and "possible client bug" not in cause
