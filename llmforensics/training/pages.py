@@ -27,7 +27,7 @@ def evidence_page(incident: Incident, layer: str) -> Html:
     rows = readings(incident, layer)
     plot = _arrival(incident.d) if layer == "timing" and incident.d.timeline.chunk_times else ""
     table = table_html([_label(row.name), _value(row)] for row in rows)
-    markup = f'<div style="display:flex;flex-wrap:wrap;column-gap:2em">{table}{plot}</div>'
+    markup = f'<div style="display:flex;flex-wrap:wrap;align-items:start;column-gap:2em">{table}{plot}</div>'
     return Html(inert_html(markup), "\n".join(f"{row.name}: {row.value}".removeprefix(": ") for row in rows))
 
 

@@ -7,6 +7,12 @@ from tests.explorer.driving import HOSTILE, readable
 from tests.explorer.test_text import capture_with
 from tests.support import chat_stream, wait_for
 
+ROOM_AROUND_LABELS = """buttons => Math.min(...buttons.map(button => {
+    const label = document.createRange();
+    label.selectNodeContents(button);
+    return button.clientWidth - label.getBoundingClientRect().width;
+}))"""
+
 
 def save_notebook(page, path, sign):
     """What was saved, once it shows `sign`; hex dumps are read out too."""
@@ -24,6 +30,7 @@ def explore(page, folder):
     paste(page, box, chat_stream("CANARY one", "CANARY two", finish="length").decode())
     expect(verdict).to_contain_text("FAILED at finish")
     expect(box).to_have_value("")
+    assert explorer.locator(".lf-strip > button").evaluate_all(ROOM_AROUND_LABELS) >= 4
 
     explorer.get_by_role("button", name="Cause: finish_length").click()
     text = explorer.locator(".lf-dump td:nth-child(2)")
