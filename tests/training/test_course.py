@@ -3,6 +3,8 @@ import re
 import nbformat
 import pytest
 
+import llmforensics as lf
+from llmforensics.scenarios.catalogue import SCENARIOS
 from llmforensics.training.course import EXERCISES, check
 from tests.support import ROOT
 
@@ -27,3 +29,11 @@ def test_a_function_that_raises_or_is_renamed_is_told_so():
     assert "right on 0 of 5" in repr(result) and "raised KeyError" in result.markup and "<b>" not in result.markup
     with pytest.raises(ValueError, match="own name"):
         check(lambda body: "sse")
+
+
+def test_the_course_names_the_finish_values_of_every_protocol_that_a_drill_deals():
+    cells = nbformat.read(ROOT / "notebooks" / "08_course.ipynb", 4).cells
+    prose = "".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    for protocol in SCENARIOS["finish_length"].protocols:
+        for name in ("healthy", "finish_length"):
+            assert f"{lf.diagnose(lf.scenario(name, protocol)).finish_reason}`" in prose
