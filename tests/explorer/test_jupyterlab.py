@@ -51,6 +51,7 @@ def explore(page, folder):
     assert page.evaluate("window.hit") is None and explorer.locator("script, img, a, mjx-container").count() == 0
 
     explorer.get_by_label("Show text").uncheck()
+    explorer.get_by_placeholder("Filter by").fill("paste")  # it may be on the page before
     explorer.locator(".lf-calls").get_by_role("option", name="paste 1").click()
     explorer.get_by_role("button", name="Cause: finish_length").click()
     explorer.get_by_role("button", name="Save report").click()
