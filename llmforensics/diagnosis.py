@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from llmforensics.checks.catalogue import CAPTURE_COMMAND, RETRY_ADVICE, Layer
+from llmforensics.checks.catalogue import CAPTURE_COMMAND, RETRY_ADVICE, Layer, Owner
 from llmforensics.checks.chain import walk
 from llmforensics.checks.fields import describe_output
 from llmforensics.checks.finding import Case, Finding, seconds
@@ -97,6 +97,12 @@ class Diagnosis:
         )
 
     @property
+    def owner(self) -> Owner | None:
+        """Who has to act. Whoever answered a call to the wrong address is not to blame for it."""
+        wrong_address = [f for f in self.chain.findings if f.layer == "request" and self.verdict == "failed"]
+        return next((finding.owner for finding in (*wrong_address, *self.chain.findings)), None)
+
+    @property
     def retry_advice(self) -> str | None:
         """Whether to retry, and whether the call may already have been billed."""
         if self.cause is None or self.verdict != "failed":
@@ -169,6 +175,7 @@ class Diagnosis:
             "layer": self.layer,
             "summary": self.summary,
             "action": self.action,
+            "owner": self.owner,
             "billed": self.billed,
             "findings": self.chain.findings,
             "symptoms": self.chain.symptoms,

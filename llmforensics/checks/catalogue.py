@@ -343,8 +343,9 @@ _TABLE = (
 
     Code("buffered", "timing", "warn", "gateway", "never",
          "Something held the stream back and released it in bursts",
-         "There are at least 20 events, 80% of their gaps are 5 ms or less, and the last came at least 1 s after the "
-         "request. A fast model that keeps a steady pace does not count, nor a slow reader.",
+         "The user waits, and then gets much of the answer at once. The sign is at least 20 events, 80% of their gaps "
+         "5 ms or less, and the last at least 1 s after the request. "
+         "A fast model that keeps a steady pace does not count, nor a slow reader.",
          "Turn off buffering and compression for this route (nginx: proxy_buffering off, gzip off), or send "
          "X-Accel-Buffering: no from the upstream."),
     Code("idle_gap", "timing", "warn", "provider", "backoff",

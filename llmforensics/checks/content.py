@@ -6,6 +6,12 @@ from llmforensics.checks.fields import place_in_text
 from llmforensics.checks.finding import Case, Finding, Seen, count, found
 from llmforensics.facts.model import ChoiceFacts, Facts
 
+_SCHEMA_WORDS = {
+    "valid": " that fits the schema",
+    "violated": " that breaks the schema",
+    "unchecked": "; its schema could not be used",
+}
+
 
 def check(case: Case) -> Iterator[Finding]:
     facts = case.facts
@@ -38,8 +44,7 @@ def describe(case: Case) -> Seen:
     if text.json is None:
         unknown = "; the request would show whether JSON was asked for" if case.facts.request.body is None else ""
         return Seen(f"{count(choices[0].text_chars, 'character')} of free text{unknown}")
-    schema = {"valid": " that fits the schema", "unchecked": "; its schema could not be used", "violated": "", None: ""}
-    return Seen(f"{text.json} JSON{schema[text.schema]}")
+    return Seen(f"{text.json} JSON{_SCHEMA_WORDS[text.schema] if text.schema else ''}")
 
 
 def _json(facts: Facts, choice: ChoiceFacts) -> Iterator[Finding]:

@@ -68,12 +68,7 @@ class Call(Struct):
 
     @property
     def owner(self) -> str | None:
-        if self.story and self.story.hop:
-            return str(self.story.hop)
-        # Whoever answered a call to the wrong address is not to blame for it.
-        findings = self.origin.chain.findings
-        wrong_address = [f for f in findings if f.layer == "request" and self.origin.verdict == "failed"]
-        return next((finding.owner for finding in (*wrong_address, *findings)), None)
+        return (self.story.hop if self.story else None) or self.origin.owner
 
     @property
     def action(self) -> str:

@@ -44,7 +44,7 @@ def advice(d: Diagnosis, quoted: Iterable[tuple[str, str]]) -> list[tuple[str, s
         ("Symptoms", ", ".join(dict.fromkeys(symptom.code for symptom in d.chain.symptoms))),
         *quoted,
         *(("Note", note) for note in d.trace.notes),
-        ("Owner", d.cause.owner if d.cause else None),
+        ("Owner", d.owner),
         ("Next", d.action),
         ("Retry", d.retry_advice),
         ("Not known", d.capture_advice),

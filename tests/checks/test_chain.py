@@ -285,3 +285,11 @@ def test_the_quick_search_for_loops_agrees_with_the_definition(before, unit, rep
         return max(map(len, agreeing.split()), default=0) + period
 
     assert (find_loop(text) is not None) == any(longest_run(period) >= max(200, 8 * period) for period in range(1, 201))
+
+
+def test_a_wrong_address_is_the_clients_to_fix_whoever_answered():
+    assert [lf.diagnose(lf.scenario(name)).owner for name in ("path_missing_prefix", "html_page", "healthy")] == [
+        "client",
+        "gateway",
+        None,
+    ]

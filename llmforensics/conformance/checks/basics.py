@@ -14,7 +14,7 @@ _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 def models_endpoint(s: Session) -> Verdict:
     reply, names = _listed_models(s)
-    if s.target.model not in names:
+    if s.target.model not in names and f"{s.target.model}:latest" not in names:  # as Ollama lists it
         saw = f"{label(s.target.model)} is not in the list of {count(len(names), 'model')}."
         return Verdict("partial", saw, "Check its spelling, and do not validate model names against the list.")
     if dig(reply.document, "object") != "list":
