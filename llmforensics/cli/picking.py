@@ -1,9 +1,12 @@
 """The arguments with which every command names and picks calls."""
 
 import argparse
+import glob
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BufferedReader
+from pathlib import Path
 from typing import cast
 
 from llmforensics.checks.finding import count
@@ -36,6 +39,17 @@ def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
 
 def complain(message: object) -> None:
     print(f"llmforensics: {printable(str(message))}", file=sys.stderr)
+
+
+def is_input(out: str, paths: Iterable[str | None]) -> bool:
+    """Whether the file is named, matched, in a named folder or on standard input, even if no call is picked from it."""
+    target, given = Path(out), [path for path in paths if path]
+    if not target.is_file():
+        return False
+    if "-" in given and os.path.samestat(os.fstat(0), target.stat()):
+        return True
+    inputs = (match for path in given for match in (path, *glob.glob(path, recursive=True)))  # noqa: PTH207
+    return any(target.resolve().is_relative_to(Path(path).expanduser().resolve()) for path in inputs)
 
 
 class Picked:

@@ -19,6 +19,8 @@ from llmforensics.protocols.routing import adapter_for_path
 from llmforensics.trace import ContentLevel, Trace
 from llmforensics.tracefile.convert import to_line
 
+NEVER_OVERWRITTEN = "it is one of the inputs, and evidence is never overwritten"
+
 
 def save(
     calls: Trace | Diagnosis | Iterable[Trace | Diagnosis],
@@ -75,4 +77,4 @@ def unfinished_line(trace: Trace, request: RequestFacts, content: ContentLevel, 
 
 def refuse_to_overwrite(source: str, target: Path) -> None:
     if target.exists() and Path(source).exists() and target.samefile(source):
-        raise FileExistsError(0, "it is one of the inputs, and evidence is never overwritten", str(target))
+        raise FileExistsError(0, NEVER_OVERWRITTEN, str(target))

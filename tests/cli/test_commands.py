@@ -129,3 +129,13 @@ def test_convert_never_overwrites_its_input(incident):
     status, _, err = run("convert", incident.parent, "-o", incident)
     assert (status, "one of the inputs" in err, incident.read_bytes()) == (2, True, before)
     assert list(incident.parent.iterdir()) == [incident]
+
+
+def test_convert_keeps_an_input_that_gave_no_call_or_came_on_standard_input(tmp_path):
+    kept = tmp_path / "kept.jsonl"
+    kept.write_bytes(original := (SAMPLES / "buffered.jsonl").read_bytes())
+    assert run("convert", SAMPLES / "healthy.jsonl", kept, "--call", "0", "-o", kept)[0] == 2
+    with kept.open("rb") as file:
+        command = [sys.executable, "-m", "llmforensics", "convert", "-", "-o", kept]
+        assert subprocess.run(command, stdin=file, capture_output=True, check=False).returncode == 2
+    assert kept.read_bytes() == original

@@ -4,7 +4,7 @@ import argparse
 
 from llmforensics.checks.finding import count
 from llmforensics.cli.options import add_label_arguments
-from llmforensics.cli.picking import Picked, add_picking_arguments, complain
+from llmforensics.cli.picking import Picked, add_picking_arguments, complain, is_input
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmforensics.tracefile.saving import save
+    from llmforensics.tracefile.saving import NEVER_OVERWRITTEN, save
 
+    if is_input(options.out, options.paths):
+        complain(f"{options.out}: {NEVER_OVERWRITTEN}")
+        return 2
     picked = Picked(options)
     try:
         written = save(

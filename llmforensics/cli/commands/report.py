@@ -1,12 +1,11 @@
 """Write one self-contained document for a review, about one call or an incident of many."""
 
 import argparse
-import glob
 from pathlib import Path
 
 from llmforensics.checks.finding import count
 from llmforensics.cli.each import add_symptom_argument
-from llmforensics.cli.picking import Picked, add_picking_arguments, complain
+from llmforensics.cli.picking import Picked, add_picking_arguments, complain, is_input
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.formats.common import CaptureError, is_report
 from llmforensics.hops.matching import group_calls
@@ -51,11 +50,14 @@ def _write(options: argparse.Namespace) -> int:
     from llmforensics.review.document import Report, is_html
     from llmforensics.review.incident import Incident
     from llmforensics.review.ticket import ticket
+    from llmforensics.tracefile.saving import NEVER_OVERWRITTEN
 
     if options.out:
         is_html(options.out)
-        if Path(options.out).exists() and _is_input(options) and not is_report(Path(options.out).read_bytes()):
-            raise ValueError(f"{options.out}: it is one of the inputs, and evidence is never overwritten")
+        if is_input(options.out, [*options.paths, options.notes_file]) and not is_report(
+            Path(options.out).read_bytes()
+        ):
+            raise ValueError(f"{options.out}: {NEVER_OVERWRITTEN}")
     notes = Path(options.notes_file).read_text(encoding="utf-8-sig") if options.notes_file else options.notes
     picked = Picked(options, keep_others=len(options.paths) > 1 and bool(options.call or options.failed))
     calls = _with_partners(list(picked), picked.others) if picked.keep_others else picked
@@ -79,10 +81,3 @@ def _with_partners(picked: _Numbered, others: _Numbered) -> _Numbered:
     groups = group_calls([Point(number, d, hasher) for number, d in picked + others])
     kept = [point for group in groups if any(p.number in wanted for p in group.points) for point in group.points]
     return sorted((point.number, point.d) for point in kept)
-
-
-def _is_input(options: argparse.Namespace) -> bool:
-    """Named, matched or inside a named folder, whether or not a call is picked from it."""
-    given = filter(None, (*options.paths, options.notes_file))
-    inputs = (match for path in given for match in (path, *glob.glob(path, recursive=True)))  # noqa: PTH207
-    return any(Path(options.out).resolve().is_relative_to(Path(path).resolve()) for path in inputs)
