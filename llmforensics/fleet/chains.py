@@ -1,6 +1,8 @@
 """From exchanges to logical calls. Retries, redirects, copies and the same call at several hops count once."""
 
+from collections import defaultdict, deque
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,8 @@ from llmforensics.checks.finding import count
 from llmforensics.fleet.exchanges import Array, Exchanges, NoCallsError, repeated
 
 RESEND_SECONDS = 60  # the same request, this soon after a failure and any Retry-After, is a retry
+_OVERLAP = 0.01  # seconds by which a retry may seem to begin before the failure has ended
+_MOST_ALIKE = 10  # calls; more of them, all with one prompt, are a test or a monitor
 
 
 class Fleet:
@@ -25,7 +29,7 @@ class Fleet:
         self.is_attempt = self._count_once() & ~rows["followed"]  # by row
         if not self.is_attempt.any():
             raise NoCallsError("there is no LLM call to summarise" + " in that time" * bool(since or until))
-        chains = _chains(rows, self.is_attempt)
+        chains = _chains(rows, self.is_attempt, self.notes)
         is_retry = chains["chain"].duplicated().to_numpy()
         starts = self.is_attempt.copy()
         starts[chains.index[is_retry]] = False
@@ -84,33 +88,72 @@ class Fleet:
         return once
 
 
-def _chains(rows: Exchanges, is_attempt: Array) -> pd.DataFrame:
+def _chains(rows: Exchanges, is_attempt: Array, notes: list[str]) -> pd.DataFrame:
     """The rows that may have company, as the index, each chain's together and in order."""
-    request = rows["request_key"]
-    failed_requests = request[rows.failed & is_attempt & (request != 0)]
-    resent = pd.Series(request, copy=False).isin(pd.unique(failed_requests)).to_numpy()
+    prompt = _prompts(rows)
+    failed_prompts = prompt[rows.failed & is_attempt & (prompt != 0)]
+    resent = pd.Series(prompt, copy=False).isin(pd.unique(failed_prompts)).to_numpy()
     picked = np.flatnonzero(is_attempt & (resent | repeated(rows["call_key"])))
     names = ("started", "attempt", "total", "retry_after", "call_key", "request_key")
-    frame = pd.DataFrame({name: rows[name][picked] for name in names}, picked)
+    frame = pd.DataFrame({name: rows[name][picked] for name in names}, picked).fillna({"total": 0, "retry_after": 0})
     frame = frame.assign(
-        failed=rows.failed[picked], hop=rows.labels("hop").codes[picked], client=rows.labels("client").codes[picked]
+        prompt=prompt[picked],
+        failed=rows.failed[picked],
+        refused=rows.refused[picked],
+        ended=frame["started"] + frame["total"],
+        hop=rows.labels("hop").codes[picked],
+        client=rows.labels("client").codes[picked],
     ).sort_values(["started", "attempt"], kind="stable")
-    frame["chain"] = frame["call_key"].where(frame["call_key"] != 0, frame.index.to_series())
-    frame["chain"] = frame["chain"].map(_join_resent(frame))
+    frame["chain"] = frame["call_key"].where(frame["call_key"] != 0, _join_numbered(frame))
+    one_prompt = len(picked) == np.count_nonzero(is_attempt) and frame["prompt"].nunique() == 1
+    if one_prompt and prompt[picked[0]] and frame["chain"].nunique() > _MOST_ALIKE:
+        notes.append("Every call has the same prompt, so only a call id or an SDK's retry count marks a retry.")
+    else:
+        joined = _join_resent(frame)
+        frame["chain"] = frame["chain"].map(joined)
+        if guessed := len(joined) - joined.nunique():
+            notes.append(f"Took {count(guessed, 'request')} for retries: each repeats one that had just failed.")
     return frame.sort_values("chain", kind="stable")
+
+
+def _prompts(rows: Exchanges) -> Array:
+    """Equal for requests that open alike and have as many messages, whatever their model and settings."""
+    opening = rows["conversation_key"]
+    return np.where(opening != 0, opening + np.nan_to_num(rows["messages"]).astype(np.int64), rows["request_key"])
+
+
+def _join_numbered(frame: pd.DataFrame) -> "pd.Series[int]":
+    """For each row, the first of its chain, as far as the SDK's retry count tells without a call id."""
+    loose = frame[(frame["call_key"] == 0) & (frame["request_key"] != 0)]
+    first = frame.index.to_series()
+    if not (loose["attempt"] > 0).any():
+        return first
+    roots: dict[int, int] = {}
+    waiting: dict[tuple[int, ...], deque[Any]] = defaultdict(deque)
+    row: Any
+    for row in loose[loose["refused"] | (loose["attempt"] > 0)].itertuples():
+        sender = row.request_key, row.hop, row.client
+        queue = waiting[(*sender, row.attempt)]
+        while queue and row.started - queue[0].ended > RESEND_SECONDS + queue[0].retry_after:
+            queue.popleft()
+        if queue and row.started - queue[0].ended >= -_OVERLAP:
+            before = queue.popleft().Index
+            roots[row.Index] = roots.get(before, before)
+        if row.refused:
+            waiting[(*sender, row.attempt + 1)].append(row)
+    first.loc[list(roots)] = list(roots.values())
+    return first
 
 
 def _join_resent(frame: pd.DataFrame) -> "pd.Series[int]":
     """A new number for each chain. An application's own retry has a new call id, or none."""
     sender = ["request_key", "hop", "client"]
-    chains = frame.drop_duplicates("chain").set_index("chain")[[*sender, "started"]]
+    chains = frame.drop_duplicates("chain").set_index("chain")[[*sender, "prompt", "started"]]
     last = frame.drop_duplicates("chain", keep="last").set_index("chain")
-    chains = chains.assign(
-        failed=last["failed"], ended=last["started"] + last["total"].fillna(0), grace=last["retry_after"].fillna(0)
-    ).sort_values(sender, kind="stable")
-    # A request that succeeds more than once is a routine one, such as a health check.
-    routine = (~chains["failed"]).groupby(chains["request_key"]).transform("sum") > 1
+    chains = chains.join(last[["failed", "ended", "retry_after"]]).sort_values(sender, kind="stable")
+    # A prompt that succeeds more than once is a routine one, such as a health check.
+    routine = (~chains["failed"]).groupby(chains["prompt"]).transform("sum") > 1
     wait = chains["started"] - chains["ended"].shift()
-    soon = wait.between(-0.01, RESEND_SECONDS + chains["grace"].shift())
+    soon = wait.between(-_OVERLAP, RESEND_SECONDS + chains["retry_after"].shift())
     joins = chains.duplicated(sender) & chains["failed"].shift(fill_value=False) & soon
     return (~joins | routine | (chains["request_key"] == 0)).astype(int).cumsum()

@@ -145,6 +145,11 @@ class Exchanges:
         """A user who presses stop is no failure."""
         return self.labels("verdict").among(("failed",)) & ~self.cancelled
 
+    @cached_property
+    def refused(self) -> Array:
+        """Failed with a bad status or no response."""
+        return self.failed & self.labels("layer").among(("status",))
+
     def example(self, row: int) -> dict[str, Any]:
         """What it takes to find a row's trace again."""
         example: dict[str, Any] = self._whole_row(int(row)).to_pylist()[0]

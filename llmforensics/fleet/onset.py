@@ -45,7 +45,7 @@ def troubles(fleet: Fleet) -> Iterator[Trouble]:
         yield Trouble(
             code, np.flatnonzero(late[first] & fleet.judged & ~rows.failed[first]) if late.any() else first[:0]
         )
-    http_error = rows.labels("layer").at(first[failed]).among(("status",))
+    http_error = rows.refused[first[failed]]
     yield Trouble("silent_failure", failed[~http_error])
     yield Trouble("http_error", failed[http_error])
     yield Trouble("failure", failed)

@@ -24,7 +24,7 @@ def outcomes(fleet: Fleet) -> dict[str, Array]:
     """Which calls had each outcome. The three after the first are kinds of it."""
     rows, last = fleet.rows, fleet.last
     failed, cause = rows.failed[last], rows.labels("cause").at(last)
-    http_error = failed & rows.labels("layer").among(("status",))[last]
+    http_error = rows.refused[last]
     return {
         "silent_failure": failed & ~http_error,
         "empty": failed & cause.among(EMPTY),
@@ -48,7 +48,7 @@ def rates(fleet: Fleet, had: dict[str, Array]) -> pd.DataFrame:
         table.append({"outcome": name, **rate(weight[mask], weight[~mask])})
     # What a dashboard counts, with no regard to whether a retry made up for it.
     rows = fleet.rows
-    refused, attempts = rows.failed & rows.labels("layer").among(("status",)), fleet.is_attempt & ~rows.cancelled
+    refused, attempts = rows.refused, fleet.is_attempt & ~rows.cancelled
     each_attempt = rate(rows.weight[attempts & refused], rows.weight[attempts & ~refused])
     return pd.DataFrame([*table, {"outcome": "http_error_by_attempt", **each_attempt}])
 

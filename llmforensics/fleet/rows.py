@@ -119,7 +119,9 @@ def _outcome(d: Diagnosis) -> Row:
 
 def _setting(d: Diagnosis, trace: Trace) -> Row:
     facts, request, tags = d.facts, d.facts.request, trace.labels.tags
+    numbered = header_value(trace.request_headers, "x-stainless-retry-count") or ""
     return {
+        "attempt": trace.labels.attempt or (int(numbered) if numbered.isdecimal() and len(numbered) < 4 else 0),
         "url": trace.url,
         "host": trace.address.netloc or None,
         "client": header_value(trace.request_headers, "user-agent"),

@@ -57,6 +57,23 @@ def test_a_resent_request_is_a_retry_unless_it_is_routine_or_much_later():
     assert lf.summary([good(0, **again), cut(10, **again), good(20, **again)]).calls == 3
 
 
+def test_calls_that_share_a_prompt_are_no_retries_even_if_they_always_fail():
+    assert lf.summary([refused(n, prompt="ping") for n in range(30)]).calls == 30
+    by_model = [(refused if n % 2 else good)(2 * n, prompt="ping", request={"model": f"m-{n % 2}"}) for n in range(30)]
+    assert lf.summary([*by_model, good(99)]).calls == 31
+    storm = lf.summary([*(refused(n, prompt="ping") for n in range(30)), good(99)])
+    assert storm.calls == 2 and "Took 29 requests for retries" in storm.headlines[-1]
+
+
+def test_an_sdks_retry_count_joins_attempts_that_have_no_call_id_and_one_prompt():
+    def attempt(make, second, number):
+        return replace(make(second, prompt="ping"), request_headers=(("x-stainless-retry-count", str(number)),))
+
+    steps = ((refused, 0), (refused, 1), (good, 2))
+    s = lf.summary(attempt(make, n + 2.5 * number, number) for n in range(20) for make, number in steps)
+    assert (s.calls, counts(s)) == (20, {"retried": 20, "http_error_by_attempt": 40})
+
+
 WAIT, SAME = {"retry-after": "5"}, {"prompt": "the same"}
 
 
