@@ -51,10 +51,11 @@ def find_files(paths: Iterable[str | os.PathLike[str]], index: Path, problems: l
 
 
 def _walk(folder: str, problems: list[str]) -> Iterator[str]:
+    """Pipes and devices are passed over. A file that is out of reach is listed, so that it gets reported."""
     for parent, folders, names in os.walk(folder, onerror=lambda error: problems.append(unreadable(error))):
         folders[:] = sorted(name for name in folders if name[0] != ".")
-        paths = (str(Path(parent, name)) for name in sorted(names) if name[0] != ".")
-        yield from filter(os.path.isfile, paths)
+        paths = (Path(parent, name) for name in sorted(names) if name[0] != ".")
+        yield from (str(path) for path in paths if os.path.isfile(path) or not os.path.exists(path))  # noqa: PTH110, PTH113
 
 
 def unreadable(error: OSError, source: str | None = None) -> str:

@@ -71,7 +71,8 @@ class Rows:
 
     def add(self, call: Trace | Diagnosis, offset: int | None = None) -> None:
         trace = call.trace if isinstance(call, Diagnosis) else call
-        if trace.content == "full" or trace.facts is None:  # masking has done it for the others
+        # Masking has done it for the others. A logger's own record has no text, but was never masked.
+        if trace.content == "full" or trace.facts is None or not (trace.digest and trace.digest.request):
             trace = hide_addresses(trace, self._hasher)
         d = call if isinstance(call, Diagnosis) else diagnose(trace)
         place = {"source": trace.source, "offset": offset, "entry": trace.entry if offset is None else None}

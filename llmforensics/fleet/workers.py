@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from llmforensics.formats.common import CaptureError
@@ -14,6 +15,7 @@ from llmforensics.formats.common import CaptureError
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 _AHEAD = 4  # tasks a worker; results wait in memory for their turn
+_interrupted = threading.Event()  # in a worker
 
 
 def run_all(
@@ -29,7 +31,7 @@ def run_all(
     else:
         with ProcessPoolExecutor(workers, initializer=_follow_parent) as pool:
             try:
-                yield from _in_order(pool, job, tasks, workers)
+                yield from _in_order(pool, partial(_interruptible, job), tasks, workers)
             except BrokenExecutor:
                 raise CaptureError("a worker process died; run again to go on from here") from None
 
@@ -68,12 +70,26 @@ def _on_dask(job: Callable[[_Task], _Result], tasks: Sequence[_Task], scheduler:
             raise CaptureError("one task killed several Dask workers; run again to go on from here") from None
 
 
+def _interruptible(job: Callable[[_Task], _Result], task: _Task) -> _Result:
+    """Ctrl-C ends this task and those that are queued, or the parent would wait for results that it drops."""
+    between_tasks = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        if _interrupted.is_set():
+            raise KeyboardInterrupt
+        return job(task)
+    except KeyboardInterrupt:
+        _interrupted.set()
+        raise
+    finally:
+        signal.signal(signal.SIGINT, between_tasks)
+
+
 def _follow_parent() -> None:
-    """Ctrl-C is the parent's to handle, and a worker whose parent was killed must not wait for ever."""
+    """Ctrl-C must not kill a worker that is sending a result. One whose parent was killed must not wait for ever."""
 
     def leave_with(parent: multiprocessing.process.BaseProcess) -> None:
         parent.join()
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, lambda *_: _interrupted.set())
     threading.Thread(target=leave_with, args=(multiprocessing.parent_process(),), daemon=True).start()

@@ -1,5 +1,7 @@
 import gzip
+import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -110,6 +112,23 @@ def test_a_killed_run_is_taken_up_where_it_stopped(renames, traces, tmp_path):
     assert_as_if_fresh(index, traces)
 
 
+def test_ctrl_c_does_not_wait_for_the_workers():
+    script = """if __name__ == "__main__":
+    import signal, sys, time
+    from llmforensics.fleet.workers import run_all
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        for _ in run_all(time.sleep, [0.5, 0.5, *[40] * 6], 2, None):
+            print(flush=True)
+    except KeyboardInterrupt:
+        sys.exit(130)"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], start_new_session=True, **pipes) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.communicate(timeout=20)[1], process.returncode) == (b"", 130)
+
+
 def test_dask_gives_the_same_tables_also_when_a_worker_is_killed(traces, tmp_path, monkeypatch):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(**options, local_directory=tmp_path / "dask") as cluster, Client(cluster) as client:
@@ -131,8 +150,10 @@ def test_the_command_reports_what_it_cannot_read_and_goes_on(traces, lines, tmp_
     traces.write_bytes(lines[0] + b"{oops}\n" + lines[1].rstrip())
     traces.with_name("README.md").write_text("Notes on the incident", encoding="utf-8")
     traces.with_name("cut.jsonl.gz").write_bytes(gzip.compress(lines[2])[:40])
+    traces.with_name("link.jsonl").symlink_to("unmounted.jsonl")
     status, out, err = run("index", "traces", "gone.har", "-o", "traces/index", cwd=tmp_path)
-    assert (status, out) == (2, "Indexed 2 calls from 2 files; 1 file of other kinds skipped; 3 problems.\n")
+    assert (status, out) == (2, "Indexed 2 calls from 2 files; 1 file of other kinds skipped; 4 problems.\n")
+    assert "unmounted.jsonl: no such file" in err
     assert "gone.har: no such file" in err and f"byte {len(lines[0])} is not JSON" in err and "cut short" in err
 
 
@@ -167,3 +188,11 @@ def test_the_tables_hold_no_text_credential_or_internal_host(tmp_path):
     index = lf.index(tmp_path / "a.har", tmp_path / "index")
     text = index.calls().to_csv() + index.findings().to_csv() + str(lf.summary(index).to_dict())
     assert "finish_length" in text and not any(word in text for word in ("SECRET", "corp.internal", "10.1.2.3"))
+
+
+def test_a_loggers_own_record_gets_pseudonyms_too(tmp_path):
+    record = {"llmforensics": 1, "url": "http://llm.corp.internal/v1/chat/completions", "status": 200, "events": []}
+    (tmp_path / "log.jsonl").write_text(json.dumps(record | {"headers": {"via": "1.1 10.1.2.3"}}), encoding="utf-8")
+    lf.save(lf.load(tmp_path / "log.jsonl"), tmp_path / "saved.jsonl")
+    calls = lf.index(tmp_path / "*.jsonl", tmp_path / "index").calls()
+    assert len(calls) == 2 and not any(word in calls.to_csv() for word in ("corp.internal", "10.1.2.3"))
