@@ -37,6 +37,8 @@ class Fleet:
         self.first: Array = first[np.argsort(rows["started"][first], kind="stable")]  # the row of the first attempt
         self.started: Array = rows["started"][self.first]
         self.dated = int(np.count_nonzero(~np.isnan(self.started)))
+        if undated := len(first) - self.dated:
+            self.notes.append(f"The search for an onset leaves out {count(undated, 'call')} with no date.")
         self.weight: Array = rows.weight[self.first]
 
         call_of_row = np.empty(len(rows), np.intp)

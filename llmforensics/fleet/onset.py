@@ -51,12 +51,13 @@ def troubles(fleet: Fleet) -> Iterator[Trouble]:
     yield Trouble("failure", failed)
 
 
-def find_incident(fleet: Fleet, kinds: list[Trouble]) -> Incident | None:
-    weight = (fleet.weight * fleet.judged)[: fleet.dated]
+def find_incident(fleet: Fleet, kinds: list[Trouble], among: Array) -> Incident | None:
+    """It looks only at the calls that `among` marks."""
+    weight = (fleet.weight * among)[: fleet.dated]
     before, squares = np.concatenate([[0], np.cumsum(weight)]), float(np.square(weight).sum())
     found = []
     for trouble in kinds:
-        bad = trouble.bad[trouble.bad < fleet.dated]
+        bad = trouble.bad[(trouble.bad < fleet.dated) & among[trouble.bad]]
         if len(bad) >= _FEWEST and (incident := _Scan(bad, weight[bad], before, squares).best(trouble, len(kinds))):
             found.append(incident)
     best = max((incident.score for incident in found), default=0)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cached_property
+from io import IOBase
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,15 +18,15 @@ from llmforensics.fleet.chains import Fleet
 from llmforensics.fleet.cuts import cut_rows, find_clusters
 from llmforensics.fleet.drift import find_drift
 from llmforensics.fleet.exchanges import Exchanges, NoCallsError, moment
-from llmforensics.fleet.onset import describe_incident, find_incident, troubles
+from llmforensics.fleet.onset import describe_incident
 from llmforensics.fleet.percentiles import percentiles
 from llmforensics.fleet.retries import retry_patterns
 from llmforensics.fleet.rows import Rows
 from llmforensics.fleet.store import Store, is_index
-from llmforensics.fleet.suspects import find_suspects
+from llmforensics.fleet.suspects import explain
 from llmforensics.fleet.tokens import Price, PriceTable, Usage, read_prices
 from llmforensics.formats.common import CaptureError
-from llmforensics.loading import CaptureWarning, read_sources
+from llmforensics.loading import Capture, CaptureWarning, read_sources
 from llmforensics.privacy.hashing import Hasher
 from llmforensics.selection import parse_time
 from llmforensics.trace import Trace
@@ -34,22 +35,22 @@ from llmforensics.views import incident
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_Path = str | os.PathLike[str]
 _IN_JSON = (
-    *("headlines", "calls", "traces", "first_call", "last_call", "incident", "suspects", "rates", "causes", "timeline"),
-    *("causes_over_time", "percentiles", "cuts", "drift", "retries", "tokens", "limits", "conversations", "audit"),
+    *("headlines", "calls", "traces", "first_call", "last_call", "incident", "suspects", "other_suspects"),
+    *("rates", "causes", "timeline", "causes_over_time", "percentiles", "cuts", "drift", "retries", "tokens"),
+    *("limits", "conversations", "audit"),
 )
 
 
 def summary(
-    source: _Path | Iterable[Trace | Diagnosis | _Path],
+    source: Capture | pd.DataFrame | Iterable[Capture],
     *,
     since: datetime | str | None = None,
     until: datetime | str | None = None,
     prices: PriceTable | None = None,
     daily_tokens: int | None = None,
 ) -> "Summary":
-    """Summarise an index, captures by their paths, or calls.
+    """Summarise an index, or anything that `load` takes.
 
     `prices` maps each model to its `input`, `output` and perhaps `cached` price for a million tokens, or names a JSON
     file that does. `daily_tokens` is the budget for one day, in UTC. Raises CaptureError if there is no call.
@@ -62,17 +63,19 @@ def summary(
         exchanges = Exchanges.of_index(Store(source))
     else:
         rows = Rows(Hasher())
-        for call in _calls([source] if isinstance(source, str | os.PathLike | Trace | Diagnosis) else source):
+        for call in _calls(source):
             rows.add(call)
         exchanges = Exchanges.of_table(rows.tables()[0])
     return Summary(Fleet(exchanges, begin, end), price_table, daily_tokens)
 
 
-def _calls(items: Iterable[Trace | Diagnosis | _Path]) -> Iterator[Trace | Diagnosis]:
+def _calls(source: Any) -> Iterator[Trace | Diagnosis]:
+    """One at a time, unlike `load`. A diagnosis stays as it is, with its own budgets."""
     problems: list[CaptureError] = []
     found = False
-    for item in items:
-        if isinstance(item, Trace | Diagnosis):
+    several = isinstance(source, Iterable) and not isinstance(source, str | bytes | IOBase | pd.DataFrame)
+    for item in source if several else [source]:
+        if isinstance(item, Diagnosis):
             found = True
             yield item
             continue
@@ -100,12 +103,8 @@ class Summary:
         self.timeline, self.causes_over_time = rates.over_time(fleet, had, failed)
         self.percentiles = percentiles(fleet)
 
-        kinds = list(troubles(fleet))
-        found = find_incident(fleet, kinds)
+        found, self.suspects, self.other_suspects = explain(fleet)
         self.incident = describe_incident(fleet, found) if found else None
-        # With no change in time, a fault that was there all along may still have a suspect.
-        chronic = [found.trouble] if found else [kind for kind in kinds if len(kind.bad) > 1]
-        self.suspects = find_suspects(fleet, chronic, found)
 
         self.cut_calls = cut_rows(fleet)
         self.cuts, self.drift = find_clusters(fleet, self.cut_calls), find_drift(fleet)

@@ -1,15 +1,16 @@
 """Which attribute, or pair of them, best separates bad calls from good."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from llmforensics.fleet.chains import Fleet
-from llmforensics.fleet.exchanges import Array, Labelled
+from llmforensics.fleet.exchanges import Array, Labelled, moment
 from llmforensics.fleet.odds import MATERIAL, NEARLY, coarseness, evidence, needed, rate
-from llmforensics.fleet.onset import Incident, Trouble
+from llmforensics.fleet.onset import Incident, Trouble, find_incident, troubles
 
 # Of those that separate equally well, the earlier is named first.
 _NAMED = (
@@ -20,6 +21,8 @@ _MOST_VALUES = 40  # of one attribute: those with the most bad calls
 _MOST_CALLS = 25_000  # bad ones, and good ones, to search in; the counts that are shown come from all
 _PAIRED = 4  # each half of a telling pair tells something alone, so one half is among the best few
 _MOST_SUSPECTS = 5
+_FEW_VALUES = 12  # a number with more is searched at powers of two first
+_FINE_STEPS = 200
 
 
 class _Attribute(NamedTuple):
@@ -27,6 +30,7 @@ class _Attribute(NamedTuple):
     levels: Array  # of each call that is searched
     choices: Array  # choice by level: whether the choice takes that level in
     values: list[Any]  # of each choice: a code, or for a number the bounds (at least, below)
+    numbers: Array | None = None  # of each call, if a threshold may lie between two choices
 
 
 class _Candidate(NamedTuple):
@@ -37,11 +41,39 @@ class _Candidate(NamedTuple):
         return np.logical_and.reduce([a.choices[choice][a.levels] > 0 for a, choice in self.parts])  # type: ignore[no-any-return]
 
 
-def find_suspects(fleet: Fleet, kinds: list[Trouble], incident: Incident | None) -> list[dict[str, Any]]:
+class _Suspect(NamedTuple):
+    members: Array  # by call
+    account: dict[str, Any]
+
+
+def explain(fleet: Fleet) -> tuple[Incident | None, list[dict[str, Any]], list[dict[str, Any]]]:
+    """The incident, its suspects, and those of any commoner trouble that the incident would hide."""
+    kinds = [kind for kind in troubles(fleet) if len(kind.bad) > 1]
+    incident = find_incident(fleet, kinds, fleet.judged)
+    # With no change in time, a fault that was there all along may still have a suspect.
+    suspects = _find_suspects(fleet, [incident.trouble] if incident else kinds, incident)
+    # An onset that is lost among all calls may be plain among the suspect's.
+    if suspects and not incident:
+        narrow = find_incident(fleet, kinds, fleet.judged & suspects[0].members)
+        if narrow and (again := _find_suspects(fleet, [narrow.trouble], narrow)):
+            incident, suspects = narrow, again
+    others = []
+    if incident:
+        explained = np.zeros(len(fleet), bool)
+        explained[incident.trouble.bad] = True
+        commoner = [k for k in kinds if len(k.bad) > len(incident.trouble.bad) and not explained[k.bad].any()]
+        named = [each.account["attributes"] for each in suspects]
+        others = [each for each in _find_suspects(fleet, commoner, None) if each.account["attributes"] not in named]
+    return incident, [each.account for each in suspects], [each.account for each in others]
+
+
+def _find_suspects(fleet: Fleet, kinds: list[Trouble], incident: Incident | None) -> list[_Suspect]:
     """Best first, for the kind of trouble that has the best one.
 
     During an incident, a suspect has to explain the bad calls at least as well as the clock does.
     """
+    if not kinds:
+        return []
     during = np.full(len(fleet), incident is None)
     if incident:
         during[incident.start : incident.stop] = True
@@ -64,11 +96,17 @@ def find_suspects(fleet: Fleet, kinds: list[Trouble], incident: Incident | None)
                 words[name] = columns[name].names[value]
             else:
                 members &= (fleet.rows[name] >= value[0]) & (fleet.rows[name] < value[1])
-                words[name] = f">= {value[0]:.0f}" if value[0] else f"< {value[1]:.0f}"
-        suspect = _describe(fleet, bad, during, members[fleet.first])
+                words[name] = _bounds_words(*value)
+        members = members[fleet.first]
+        suspect = _describe(fleet, bad, during, members)
         if suspect["with"]["rate"] >= MATERIAL * suspect["without"]["rate"]:
-            found.append({"attributes": words, "trouble": trouble.name, "evidence": candidate.score, **suspect})
+            account = {"attributes": words, "trouble": trouble.name, "evidence": candidate.score, **suspect}
+            found.append(_Suspect(members, account))
     return found
+
+
+def _bounds_words(low: float, high: float) -> str:
+    return f"= {low:.0f}" if high == low + 1 else f">= {low:.0f}" if low else f"< {high:.0f}"
 
 
 def _describe(fleet: Fleet, bad: Array, during: Array, members: Array) -> dict[str, Any]:
@@ -80,9 +118,19 @@ def _describe(fleet: Fleet, bad: Array, during: Array, members: Array) -> dict[s
     return {
         "with": rate(weight[hit], weight[inside & ~bad & fleet.judged]),
         "without": rate(weight[others & bad], weight[others & ~bad]),
+        "without_is_concurrent": bool(concurrent),
+        "first_seen": _first_seen(fleet, members),
         "share_of_bad": float(weight[hit].sum() / weight[bad & during].sum()),
         "example": fleet.rows.example(fleet.first[hit[len(hit) // 2]]) if len(hit) else None,
     }
+
+
+def _first_seen(fleet: Fleet, members: Array) -> datetime | None:
+    """None if such calls may have been there from the start."""
+    seen = np.flatnonzero(members[: fleet.dated])
+    if len(seen) and evidence(len(seen) - 1, seen[-1] - seen[0] + 1 - len(seen), 0, seen[0]) >= needed(_MOST_VALUES):
+        return moment(fleet.started[seen[0]])
+    return None
 
 
 class _Search:
@@ -93,27 +141,30 @@ class _Search:
         groups = [np.flatnonzero(mask) for mask in (bad, fleet.judged & ~bad)]
         kept = [g if len(g) <= _MOST_CALLS else dice.choice(g, _MOST_CALLS, replace=False) for g in groups]
         self.calls = calls = np.concatenate(kept)
-        self.weight = np.concatenate(
+        self.all_weights = np.concatenate(
             [fleet.weight[k] * len(g) / max(len(k), 1) for k, g in zip(kept, groups, strict=True)]
         )
         self.bad, self.during, rows = bad[calls], during[calls], fleet.first[calls]
+        self.failed, self.weight = fleet.rows.failed[rows], self.all_weights
         attributes = [_named(name, column.at(rows), self.bad) for name, column in columns.items()]
-        attributes += [_ordered(name, fleet.rows[name][rows]) for name in ("prompt_bytes", "max_tokens")]
+        size = "prompt_bytes" if (fleet.rows["prompt_bytes"][rows] >= 0).any() else "input_tokens"
+        attributes += [_ordered(name, fleet.rows[name][rows]) for name in ("max_tokens", size)]
         self.attributes = [each for each in attributes if each.values and each.levels.min() < each.levels.max()]
         self.everything = _Attribute("", np.zeros(len(calls), int), np.ones((1, 1)), [None])
 
     def best(self, trouble: Trouble) -> list[_Candidate]:
         """The best, those as good as it, and those that explain bad calls which the ones before leave."""
         self.bad = np.isin(self.calls, trouble.bad, kind="table")
-        if self.bad.all() or not self.bad.any():
+        # Calls that failed in another way are no good ones: beside HTTP errors, any echoed model would look guilty.
+        self.weight = self.all_weights * (self.bad | ~self.failed)
+        if (self.bad | self.failed).all() or not self.bad.any():
             return []
         choices = sum(len(attribute.values) for attribute in self.attributes)
         bar = needed(2 * choices * self.kinds)
         chosen: list[_Candidate] = []
         left = np.ones(len(self.bad), bool)
-        for candidate in sorted(
-            self._candidates(bar, needed(choices**2 * self.kinds)), key=lambda each: -round(each.score, 6)
-        )[:20]:
+        leading = _ranked(self._candidates(bar, needed(choices**2 * self.kinds)))[:20]
+        for candidate in _ranked(self._sharpened(each, bar) for each in leading):
             members = candidate.members()
             as_good = not chosen or candidate.score >= chosen[0].score - bar
             named = {a.name for each in chosen for a, _ in each.parts}
@@ -123,6 +174,22 @@ class _Search:
                 chosen.append(candidate)
                 left &= ~members
         return chosen[:_MOST_SUSPECTS]
+
+    def _sharpened(self, candidate: _Candidate, bar: float) -> _Candidate:
+        """With its threshold moved from a power of two to where it separates best."""
+        for place, (coarse, choice) in enumerate(candidate.parts):
+            if coarse.numbers is None:
+                continue
+            low, high = coarse.values[choice]
+            near = coarse.numbers[(coarse.numbers >= (low or high) / 2) & (coarse.numbers <= (low or high) * 2)]
+            edges = np.quantile(np.append(near, low or high), np.linspace(0, 1, _FINE_STEPS), method="lower")
+            fine = _thresholds(coarse.name, coarse.numbers, np.unique([0, *edges]))
+            other, its_choice = candidate.parts[1 - place] if len(candidate.parts) > 1 else (self.everything, 0)
+            scores = self._scores(fine, other, self.weight, bar)[:, its_choice]
+            if scores.max() > candidate.score:
+                parts = (*candidate.parts[:place], (fine, int(scores.argmax())), *candidate.parts[place + 1 :])
+                candidate = _Candidate(float(scores.max()), parts)
+        return candidate
 
     def _candidates(self, bar: float, pair_bar: float) -> Iterator[_Candidate]:
         alone = {a.name: self._scores(a, self.everything, self.weight, bar)[:, 0] for a in self.attributes}
@@ -152,6 +219,10 @@ class _Search:
         return scores
 
 
+def _ranked(candidates: Iterable[_Candidate]) -> list[_Candidate]:
+    return sorted(candidates, key=lambda each: -round(each.score, 6))
+
+
 def _evidence(inside: Array, whole: Array) -> Array:
     outside = np.maximum(whole - inside, 0)
     scale = np.maximum(coarseness(*inside), coarseness(*outside))
@@ -169,12 +240,18 @@ def _named(name: str, column: Labelled, bad: Array) -> _Attribute:
 
 
 def _ordered(name: str, numbers: Array) -> _Attribute:
-    """Its choices are "at least" and "below" each of its values, or each power of two if it has many."""
-    known = numbers >= 0
-    edges = np.unique(numbers[known])
-    if len(edges) > 12:
-        edges = np.unique(2 ** np.floor(np.log2(np.maximum(edges, 1))))
-    levels = np.where(known, np.searchsorted(edges[1:], numbers, side="right") + 1, 0)
-    values = [bounds for edge in edges[1:] for bounds in ((edge, np.inf), (0, edge))]
+    """Its choices are "at least" and "below" each value, or each power of two. A limit may also equal a value."""
+    values = np.unique(numbers[numbers >= 0])
+    if len(values) > _FEW_VALUES:
+        powers = np.unique(2 ** np.floor(np.log2(np.maximum(values, 1))))
+        # With the median, sizes that all lie between two powers still have a choice.
+        edges = powers if len(powers) > 1 else values[[0, len(values) // 2]]
+        return _thresholds(name, numbers, edges)._replace(numbers=numbers)
+    return _thresholds(name, numbers, values, [(value, value + 1) for value in values if name == "max_tokens"])
+
+
+def _thresholds(name: str, numbers: Array, edges: Array, first: Iterable[tuple[float, float]] = ()) -> _Attribute:
+    levels = np.where(numbers >= 0, np.searchsorted(edges[1:], numbers, side="right") + 1, 0)
+    values = [*first, *(bounds for edge in edges[1:] for bounds in ((edge, np.inf), (0, edge)))]
     choices = [[False, *((edges >= low) & (edges < high))] for low, high in values]
     return _Attribute(name, levels, np.array(choices, float), values)

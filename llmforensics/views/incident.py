@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 _TROUBLES = {"retry_storm": "retry storms", "silent_failure": "silent failures", "http_error": "HTTP errors"}
 _TROUBLES["failure"] = "failures"
 _SHARES = ("rate", "share_of_bad", "share_of_cuts", "day_vs_budget")
+_NUMBERS = ("prompt_bytes", "input_tokens", "max_tokens")
 _MOST_ROWS = 40
-_SHARP_ONSET = timedelta(minutes=5)
+_SHARP_ONSET = timedelta(seconds=30)
 
 
 def percent(share: float) -> str:
@@ -26,7 +27,7 @@ def percent(share: float) -> str:
 
 def suspect_words(suspect: dict[str, Any]) -> str:
     pairs = suspect["attributes"].items()
-    return " and ".join(f"{name}{' ' if name in ('prompt_bytes', 'max_tokens') else ' = '}{v}" for name, v in pairs)
+    return " and ".join(f"{name}{' ' if name in _NUMBERS else ' = '}{v}" for name, v in pairs)
 
 
 def trouble_words(trouble: str) -> str:
@@ -42,6 +43,7 @@ def cut_words(measure: str, value: float) -> str:
 def headlines(s: "Summary") -> Iterator[str]:
     yield from _rates(s)
     yield from _incident(s)
+    yield from _suspects(s)
     for cut in s.cuts[:2]:
         yield (
             f"{count(cut['calls'], 'cut')} ({percent(cut['share_of_cuts'])} of all) came "
@@ -62,7 +64,8 @@ def headlines(s: "Summary") -> Iterator[str]:
 
 def _rates(s: "Summary") -> Iterator[str]:
     rates = {row["outcome"]: row for row in s.rates.to_dict("records")}
-    span = f" from {_time(s.first_call)} to {_time(s.last_call, s.first_call)}" if s.first_call and s.last_call else ""
+    first, last = s.first_call, s.last_call
+    span = f" from {_time(first)} to {_time(last, first)}" if first and last and first < last else ""
     calls = f"About {count(s.calls, 'call')} ({s.traces:,} traces of a sample)" if s.sampled else count(s.calls, "call")
     silent, http = rates["silent_failure"], rates["http_error"]
     said = f"{percent(silent['rate'])} failed silently ({silent['calls']:,}), "
@@ -93,19 +96,38 @@ def _incident(s: "Summary") -> Iterator[str]:
             f"{percent(found['during']['rate'])} of calls, "
             f"against {percent(found['otherwise']['rate'])} at other times."
         )
+
+
+def _suspects(s: "Summary") -> Iterator[str]:
     if s.suspects:
         top = s.suspects[0]
         twins = [suspect_words(each) for each in s.suspects[1:] if each["with"] == top["with"]]
-        yield (
-            f"Top suspect: {suspect_words(top)}. With it, {trouble_words(top['trouble'])} hit {_rate(top['with'])}; "
-            f"without it, {_rate(top['without'])}."
-            + (f" The traces cannot tell it apart from {' or '.join(twins)}." if twins else "")
+        yield f"Top suspect: {_case_against(top, bool(s.incident))}" + (
+            f" The traces cannot tell it apart from {' or '.join(twins)}." if twins else ""
         )
-    elif found:
+    elif s.incident:
         yield "No attribute stands out: as far as these traces show, the incident hit all kinds of calls alike."
+    elif len(s.causes) and s.causes["calls"].sum() >= s.rates["out_of"].iloc[0]:
+        cause = s.causes["cause"].iloc[0]
+        yield f"No call succeeded, so there is nothing to compare with. The commonest cause is {cause}."
     else:
         few = " With so few calls, only a stark difference would show." if s.traces < 100 else ""
         yield f"Nothing stands out: no stretch of time and no attribute has clearly more bad calls.{few}"
+    if s.other_suspects:
+        yield f"Another fault, over the whole time, goes with {_case_against(s.other_suspects[0], False)}"
+
+
+def _case_against(suspect: dict[str, Any], in_incident: bool) -> str:
+    new = f", first seen at {_time(suspect['first_seen'])}" if suspect["first_seen"] else ""
+    return (
+        f"{suspect_words(suspect)}{new}. {'During the incident, with' if in_incident else 'With'} it, "
+        f"{trouble_words(suspect['trouble'])} hit {_rate(suspect['with'])}; "
+        f"without it, {_others(suspect, in_incident)}."
+    )
+
+
+def _others(suspect: dict[str, Any], in_incident: bool) -> str:
+    return _rate(suspect["without"]) + " at any time" * (in_incident and not suspect["without_is_concurrent"])
 
 
 def _tokens(s: "Summary") -> Iterator[str]:
@@ -136,13 +158,18 @@ def _interval(rate: Any) -> str:
 
 
 def _time(time: datetime, after: datetime | None = None) -> str:
-    return f"{time:%H:%M}Z" if after and after.date() == time.date() else f"{time:%Y-%m-%d %H:%M}Z"
+    return f"{time:%H:%M:%S}Z" if after and after.date() == time.date() else f"{time:%Y-%m-%d %H:%M:%S}Z"
 
 
 def tables(s: "Summary") -> dict[str, pd.DataFrame]:
     suspects = [
-        {"suspect": suspect_words(each), "with it": _rate(each["with"]), "without it": _rate(each["without"])}
-        | {"share_of_bad": each["share_of_bad"], "example": each["example"]}
+        {
+            "suspect": suspect_words(each),
+            "with it" + " in the incident" * bool(s.incident): _rate(each["with"]),
+            "without it": _others(each, bool(s.incident)),
+            "share_of_bad": each["share_of_bad"],
+            "example": each["example"],
+        }
         for each in s.suspects
     ]
     by_attribute = s.percentiles[s.percentiles["by"] != "all"]

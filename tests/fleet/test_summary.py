@@ -5,6 +5,7 @@ from random import Random
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from msgspec.structs import replace
 
 import llmforensics as lf
@@ -170,7 +171,11 @@ def test_the_audit_says_seen_violated_or_not_visible():
 def test_any_calls_give_every_view(calls):
     s = lf.summary(calls, daily_tokens=5, prices={"x": {"input": 1, "output": 1}})
     assert json.loads(json.dumps(s.to_dict(), allow_nan=False))["suspects"] == []
-    assert "Nothing stands out" in repr(s) and "nan" not in repr(s) and "Pre-launch audit" in s._repr_html_()
+    assert (
+        s.headlines[1].startswith(("Nothing stands out", "No call succeeded"))
+        and "nan" not in repr(s)
+        and "Pre-launch audit" in s._repr_html_()
+    )
     for figure in s.figures.values():
         figure.savefig(io.BytesIO(), dpi=20)
 
@@ -189,7 +194,7 @@ def test_names_from_a_capture_stay_text_and_plots_show_the_data():
         figure.savefig(io.BytesIO(), dpi=20)
     assert list(s.figures["Rates"].axes[0].patches[0].get_data().values) == [0, 1] * 30
     assert max(bar.get_height() for bar in s.figures["Cuts"].axes[0].patches) == 30
-    assert not plot.retries(s).axison
+    assert not plot.retries(s, ax=Figure().subplots()).axison
 
 
 def test_the_command_on_an_index_and_on_captures(tmp_path):
@@ -217,3 +222,7 @@ def test_bad_input_gets_one_line(arguments, status, words, capsys):
     assert main(["summary", *map(str, arguments)]) == status
     out, err = capsys.readouterr()
     assert out == "" and words in err and err.count("\n") == 1
+
+
+def test_it_takes_a_capture_as_bytes():
+    assert lf.summary((SAMPLES / "healthy.jsonl").read_bytes()).calls == lf.summary(SAMPLES / "healthy.jsonl").calls

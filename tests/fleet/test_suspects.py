@@ -1,5 +1,6 @@
 from random import Random
 
+import pandas as pd
 import pytest
 
 import llmforensics as lf
@@ -33,7 +34,7 @@ def fleet(is_bad, bad=empty, calls=800):
     ("is_bad", "expected"),
     [
         (lambda n, client, region, size: client == "A" and region == "eu", [{"client": "A", "tag:region": "eu"}]),
-        (lambda n, client, region, size: size == 9000, [{"prompt_bytes": ">= 8192"}]),
+        (lambda n, client, region, size: size == 9000, [{"prompt_bytes": ">= 9081"}]),
         (lambda n, client, region, size: n >= 400, [{"server": "new"}]),
         (lambda n, client, region, size: 100 <= n < 300 and client == "B", [{"client": "B"}]),
         (lambda n, client, region, size: 500 <= n < 650, []),
@@ -92,3 +93,54 @@ def test_cuts_that_cluster_betray_a_setting(setting, measure, value):
     (cluster,) = lf.summary(scattered + [cut(n, **setting(dice)) for n in range(200, 240)]).cuts
     assert (cluster["measure"], cluster["at"]) == (measure, pytest.approx(value, rel=0.01))
     assert 40 <= cluster["calls"] < 46
+
+
+@pytest.mark.parametrize(("least", "edge", "most"), [(50, 3000, 6000), (2100, 3500, 3900)])
+def test_a_size_is_named_where_it_bites(least, edge, most):
+    dice = Random(4)
+    sizes = [dice.randint(least, most) for _ in range(300)]
+    s = lf.summary((empty if size > edge else good)(n, prompt=f"{n:<{size}}") for n, size in enumerate(sizes))
+    (suspect,) = s.suspects
+    assert edge < int(suspect["attributes"]["prompt_bytes"].removeprefix(">= ")) < edge + 200
+
+
+def test_a_limit_between_two_others_is_named():
+    limits = [256, 1024, 4096] * 40
+    s = lf.summary((empty if m == 1024 else good)(n, request={"max_tokens": m}) for n, m in enumerate(limits))
+    assert s.headlines[1].startswith("Top suspect: max_tokens = 1024. With it, output_empty hit 40 of 40 calls")
+
+
+def test_a_logger_gives_prompt_sizes_in_tokens_and_may_give_no_dates():
+    record = {"llmforensics": 1, "status": 200, "stream": True, "events": [{"kind": "text", "size": 9}]}
+    records = [record | {"input_tokens": n, "finish_reason": "length" if n >= 150 else "stop"} for n in range(200)]
+    s = lf.summary(pd.DataFrame(records))
+    assert s.suspects[0]["attributes"] == {"input_tokens": ">= 150"} and "200 calls with no date" in s.headlines[-1]
+
+
+def test_the_top_suspect_says_which_calls_it_counts_and_when_it_appeared():
+    s = lf.summary(good(n, client="old") if n < 100 else empty(n, client="new") for n in range(150))
+    assert "client = new, first seen at 2026-05-01 00:01:40Z. During the incident, with it" in s.headlines[2]
+    assert "hit 50 of 50 calls" in s.headlines[2] and "at any time." in s.headlines[2]
+
+
+def test_an_onset_is_found_among_the_suspects_calls_when_other_failures_drown_it():
+    def is_bad(n):
+        return n >= 300 if n % 10 == 0 else n % 31 == 0
+
+    s = lf.summary((empty if is_bad(n) else good)(n, client="B" if n % 10 else "A") for n in range(600))
+    assert (s.suspects[0]["attributes"], s.incident["began"]) == ({"client": "A"}, at(300))
+
+
+def test_a_short_incident_does_not_hide_a_fault_that_was_always_there():
+    s = lf.summary((refused if 200 <= n < 230 else good if n % 4 else empty)(n, client="BA"[n % 2]) for n in range(400))
+    assert (s.incident["trouble"], s.suspects) == ("rate_limited", [])
+    assert s.headlines[3].startswith("Another fault, over the whole time, goes with client = B.")
+
+
+def test_with_only_failures_it_says_so():
+    assert lf.summary(map(empty, range(20))).headlines[1].startswith("No call succeeded")
+
+
+def test_an_echoed_model_is_no_suspect_just_because_errors_echo_none():
+    dice = Random(5)
+    assert lf.summary(dice.choice((refused, refused, empty, good))(n) for n in range(400)).suspects == []

@@ -68,7 +68,8 @@ def suspects(s: "Summary", *, ax: Axes | None = None) -> Axes:
     """The rate of bad calls with and without each suspect, and its 95% interval."""
     if not s.suspects:
         return style.explain_absence(ax, "Suspects", "No attribute stands out.")
-    title = f"Share of calls hit by {trouble_words(s.suspects[0]['trouble'])}, with 95% intervals"
+    when = " in the incident" if s.incident else ""
+    title = f"Share of calls hit by {trouble_words(s.suspects[0]['trouble'])}{when}, with 95% intervals"
     ax, places = style.prepare(ax, title, _height(len(s.suspects) * 2)), np.arange(len(s.suspects))
     for side, colour, marker, shift in (("with", style.FAULT, "o", -0.14), ("without", BLUE, "s", 0.14)):
         rate, low, high = (np.array([each[side][key] for each in s.suspects]) for key in ("rate", "low", "high"))
