@@ -65,7 +65,9 @@ def headlines(s: "Summary") -> Iterator[str]:
 def _rates(s: "Summary") -> Iterator[str]:
     rates = {row["outcome"]: row for row in s.rates.to_dict("records")}
     first, last = s.first_call, s.last_call
-    span = f" from {_time(first)} to {_time(last, first)}" if first and last and first < last else ""
+    span = ""
+    if first and last:
+        span = f" from {_time(first)} to {_time(last, first)}" if first < last else f" at {_time(first)}"
     calls = f"About {count(s.calls, 'call')} ({s.traces:,} traces of a sample)" if s.sampled else count(s.calls, "call")
     silent, http = rates["silent_failure"], rates["http_error"]
     said = f"{percent(silent['rate'])} failed silently ({silent['calls']:,}), "

@@ -224,5 +224,9 @@ def test_bad_input_gets_one_line(arguments, status, words, capsys):
     assert out == "" and words in err and err.count("\n") == 1
 
 
+def test_one_call_has_one_time():
+    assert lf.summary(good(7)).headlines[0].startswith("1 call at 2026-05-01 00:00:07Z: ")
+
+
 def test_it_takes_a_capture_as_bytes():
     assert lf.summary((SAMPLES / "healthy.jsonl").read_bytes()).calls == lf.summary(SAMPLES / "healthy.jsonl").calls
