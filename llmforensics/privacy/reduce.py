@@ -25,11 +25,13 @@ def reduce_trace(d: Diagnosis, level: ContentLevel, hasher: Hasher) -> Trace:
     """The trace with no more text than `level` allows. Text that is gone does not come back."""
     trace, body = d.trace, d.facts.body
     digest = trace.digest or d.make_digest(hasher)
+    if level != "full":  # also in a logger's record, which has no text to lose
+        trace = hide_addresses(trace, hasher)
     if LEVELS.index(level) >= LEVELS.index(trace.content):
         return replace(trace, digest=digest)
     decoded = body is not None and bool(body.codings) and trace.facts is None
     return replace(
-        hide_addresses(trace, hasher),
+        trace,
         content=level,
         facts=_without_unknown_keys(d.facts),
         digest=digest,

@@ -117,8 +117,7 @@ class Incident:
         return suspect_words(suspects[0]) if suspects else None
 
     def masked(self, d: Diagnosis, level: ContentLevel) -> Diagnosis:
-        trace = hide_addresses(drop_credentials(reduce_trace(d, level, self._hasher)), self._hasher)
-        return diagnose(trace, budgets=d.budgets)
+        return diagnose(drop_credentials(reduce_trace(d, level, self._hasher)), budgets=d.budgets)
 
     def _summarise(self, originals: dict[Point, Trace]) -> Summary | None:
         """From the originals, since a summary looks for the model's fingerprint in the body."""

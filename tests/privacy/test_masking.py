@@ -243,3 +243,10 @@ def test_the_hash_key_is_made_on_the_first_write_and_stays_outside_the_trace(tmp
     assert own.key_id != configured.key_id and own.body != configured.body
     assert key_file().read_bytes() not in (tmp_path / "t.jsonl").read_bytes()
     assert key_file().stat().st_mode & 0o077 == 0
+
+
+def test_a_loggers_record_loses_its_internal_host_and_a_second_copy_keeps_the_pseudonym(tmp_path):
+    lf.save(lf.load(b'{"llmforensics": 1, "url": "http://gw.corp/v1/messages", "status": 500}'), tmp_path / "a")
+    lf.save(lf.load(tmp_path / "a"), tmp_path / "b")
+    assert "gw.corp" not in (tmp_path / "a").read_text(encoding="utf-8")
+    assert lf.load(tmp_path / "a")[0].url == lf.load(tmp_path / "b")[0].url

@@ -54,9 +54,8 @@ def _write(options: argparse.Namespace) -> int:
 
     if options.out:
         is_html(options.out)
-        if is_input(options.out, [*options.paths, options.notes_file]) and not is_report(
-            Path(options.out).read_bytes()
-        ):
+        inputs = [*options.paths, options.notes_file]
+        if is_input(options.out, inputs) and not is_report(Path(options.out).read_bytes()):
             raise ValueError(f"{options.out}: {NEVER_OVERWRITTEN}")
     notes = Path(options.notes_file).read_text(encoding="utf-8-sig") if options.notes_file else options.notes
     picked = Picked(options, keep_others=len(options.paths) > 1 and bool(options.call or options.failed))
