@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -29,12 +30,16 @@ def hide_addresses(trace: Trace, hasher: Hasher) -> Trace:
 
 def pseudonym(host: str, hasher: Hasher) -> str:
     name = host.lower().strip("[]").rstrip(".")
+    return f"host-{hasher.one(name.encode(errors='replace'))[:8]}.invalid" if _is_internal(name) else host
+
+
+@lru_cache(1024)
+def _is_internal(name: str) -> bool:
     try:
         address = ipaddress.ip_address(name)
-        internal = not (address.is_global or address.is_loopback or address.is_unspecified)
     except ValueError:
-        internal = name != "localhost" and bool(_INTERNAL_NAME.search(name))
-    return f"host-{hasher.one(name.encode(errors='replace'))[:8]}.invalid" if internal else host
+        return name != "localhost" and bool(_INTERNAL_NAME.search(name))
+    return not (address.is_global or address.is_loopback or address.is_unspecified)
 
 
 def _in_url(url: str, hasher: Hasher) -> str:

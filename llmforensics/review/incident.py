@@ -18,7 +18,6 @@ from llmforensics.hops.point import Point
 from llmforensics.hops.story import Story
 from llmforensics.privacy.credentials import drop_credentials
 from llmforensics.privacy.hashing import Hasher
-from llmforensics.privacy.hosts import hide_addresses
 from llmforensics.privacy.reduce import reduce_trace
 from llmforensics.trace import ContentLevel, Trace
 from llmforensics.views.incident import suspect_words
@@ -97,7 +96,7 @@ class Incident:
             raise CaptureError("there is no LLM call to report on")
         self.sources = list(dict.fromkeys(trace.source for trace in originals.values()))
         self.calls = list(_calls(list(originals)))
-        self.summary = self._summarise(originals)
+        self.summary = self._summarise()
         leads = [*self.summary.suspects, self.summary.incident] if self.summary else []
         self._lead = next((lead["example"] for lead in leads if lead and lead["example"]), None)
         causes: dict[tuple[Verdict, str | None, str | None], list[Call]] = {}
@@ -119,13 +118,11 @@ class Incident:
     def masked(self, d: Diagnosis, level: ContentLevel) -> Diagnosis:
         return diagnose(drop_credentials(reduce_trace(d, level, self._hasher)), budgets=d.budgets)
 
-    def _summarise(self, originals: dict[Point, Trace]) -> Summary | None:
-        """From the originals, since a summary looks for the model's fingerprint in the body."""
+    def _summarise(self) -> Summary | None:
         if len(self.calls) < _FEWEST_FOR_RATES:
             return None
-        traces = (hide_addresses(drop_credentials(originals[call.point]), self._hasher) for call in self.calls)
         try:
-            return summary(diagnose(trace, budgets=self.calls[0].d.budgets) for trace in traces)
+            return summary(call.d for call in self.calls)
         except NoCallsError:  # all of them are redirects that were followed
             return None
 

@@ -33,7 +33,7 @@ def cost(*arguments, rounds=3):
     for _ in range(rounds):
         process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
+        assert os.waitstatus_to_exitcode(status) in (0, 3)  # 3: compare has different calls
         usages.append(usage)
     return min(usage.ru_utime + usage.ru_stime for usage in usages), usages[-1].ru_maxrss / 1024
 
@@ -65,6 +65,16 @@ if __name__ == "__main__":
     show("diagnose, one small file", cost(*COMMAND, SAMPLES / "chromium-healthy.har", rounds=9), pandas)
     streams = [stream(seed=seed) for seed in range(20)]
     with tempfile.TemporaryDirectory() as scratch:
+        small = SAMPLES / "chromium-healthy.har"
+        for name, *more in (
+            ("convert", "-o", Path(scratch, "a.jsonl")),
+            ("compare", small),
+            ("clients",),
+            ("fixture", "-o", scratch),
+            ("report", "-o", Path(scratch, "a.html")),
+            ("summary",),
+        ):
+            show(f"{name}, one small file", cost("-m", "llmforensics", name, small, *more))
         file = write_har(Path(scratch, "capture"), 70, streams)
         show("70 MB HAR, haralyzer + httpx-sse + json.loads", haralyzer := cost("-c", PEER, file))
         show("70 MB HAR, diagnose", cost(*COMMAND, file), haralyzer)
