@@ -109,13 +109,13 @@ class Exchange:
 
     def on_chunk(self, chunk: bytes, asked: float) -> None:
         """`asked` is when the caller came back for more."""
-        now = perf_counter()
-        if chunk and self.room > 0:
+        now, room = perf_counter(), self.room
+        if chunk and room > 0:
             if asked - self.released > BURST_GAP:
                 self.pauses.append((len(self.times), round(asked - self.released, 6)))
-            self.chunks.append(chunk if len(chunk) <= self.room else chunk[: self.room])
+            self.chunks.append(chunk[:room])  # no copy is made of a chunk that fits
             self.times.append(now - self.began)
-        self.room -= len(chunk)
+        self.room = room - len(chunk)
         self.released = now
 
     def on_error(self, error: BaseException) -> None:

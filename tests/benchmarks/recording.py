@@ -14,7 +14,7 @@ import llmforensics as lf
 from tests.benchmarks.processes import served
 from tests.benchmarks.streams import stream
 
-ROUNDS, CALLS = 15, 20
+ROUNDS = 30
 MESSAGES = [{"role": "user", "content": "Why do ships float? " * 100}]
 
 
@@ -28,7 +28,7 @@ def accumulate(client):
         events.get_final_completion()
 
 
-def compare(url, folder, call):
+def compare(url, folder, call, calls):
     settings = {
         "1% kept": {"sample": 0.01},
         "all, masked": {},
@@ -44,9 +44,9 @@ def compare(url, folder, call):
     for _ in range(ROUNDS + 1):
         for name, client in clients.items():
             began = time.process_time()
-            for _ in range(CALLS):
+            for _ in range(calls):
                 call(client)
-            costs[name].append((time.process_time() - began) / CALLS)
+            costs[name].append((time.process_time() - began) / calls)
     # The mean, so that the calls that sampling keeps are counted. The first round warms up.
     mean = {name: statistics.mean(rounds[1:]) for name, rounds in costs.items()}
     plain = mean.pop("plain")
@@ -57,6 +57,8 @@ def compare(url, folder, call):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, served(stream(400), Path(scratch), speed=0) as address:
-        for way in (iterate, accumulate):
-            compare(address, Path(scratch, "traces"), way)
+    for pace, speed, calls in (("about 1 ms apart", 35, 1), ("all at once", 0, 20)):
+        print(f"400 events, {pace}")
+        with tempfile.TemporaryDirectory() as scratch, served(stream(400), Path(scratch), speed=speed) as address:
+            for way in (iterate, accumulate):
+                compare(address, Path(scratch, "traces"), way, calls)
