@@ -12,7 +12,7 @@ from llmforensics.trace import Headers, Trace
 _INTERNAL_NAME = re.compile(
     r"^[^.]+$|\.(local|localdomain|lan|home|svc|private|consul|arpa)$|\b(internal|corp|intra(net)?)\b"
 )
-_URL_HOST = re.compile(r"(?<=//)(\[[^\]/]*\]|[^:/?#]+)")
+_URL_HOST = re.compile(r"(?<=//)(?:[^/?#]*@)?(\[[^\]/]*\]|[^:/?#]+)")
 _VIA_HOST = re.compile(r"(?<=\d )(\[[^\]]*\]|[^\s,:(]+)")
 _IPV4 = re.compile(r"(?<![\w./])\d{1,3}(?:\.\d{1,3}){3}(?![\w.])")
 
@@ -43,7 +43,7 @@ def _is_internal(name: str) -> bool:
 
 
 def _in_url(url: str, hasher: Hasher) -> str:
-    return _URL_HOST.sub(lambda host: pseudonym(host[0], hasher), url, count=1)
+    return _URL_HOST.sub(lambda host: pseudonym(host[1], hasher), url, count=1)
 
 
 def _in_headers(headers: Headers | None, hasher: Hasher) -> Headers | None:
