@@ -65,8 +65,14 @@ def scenarios():
     yield table(("Name", "What happens", "Verdict", "Findings", "Protocols", "Form"), rows)
 
 
+def in_fixed_order(part):
+    """msgspec's versions order alternatives differently."""
+    return part | {"anyOf": sorted(part["anyOf"], key=json.dumps)} if "anyOf" in part else part
+
+
 def pages():
-    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Record)}
+    generated = json.loads(json.dumps(msgspec.json.schema(Record)), object_hook=in_fixed_order)
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **generated}
     made = {f"{page.__name__}.md": "\n\n".join([NOTE, *page()]) + "\n" for page in (findings, frames, scenarios)}
     return made | {"trace.schema.json": json.dumps(schema, indent=1) + "\n"}
 

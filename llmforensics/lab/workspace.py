@@ -69,7 +69,9 @@ def _write(notebook: Any, path: Path, **mark: Any) -> None:
     nbformat.write(notebook, draft)  # type: ignore[no-untyped-call]
     draft.replace(path)
     # JupyterLab strips the styles from the output of a notebook that nobody has signed.
-    NotebookNotary().sign(_read(path))  # type: ignore[no-untyped-call]
+    notary = NotebookNotary()  # type: ignore[no-untyped-call]
+    Path(notary.data_dir).mkdir(parents=True, exist_ok=True)
+    notary.sign(_read(path))  # type: ignore[no-untyped-call]
 
 
 def _fingerprint(notebook: Any) -> str:

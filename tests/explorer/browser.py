@@ -21,6 +21,7 @@ def jupyterlab(folder, *, theme="Light", **view):
     chromium, port = program("chromium"), free_port()
     settings = {
         "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
+        "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},  # or cells out of sight may be hidden
         "@jupyterlab/apputils-extension/themes": {"theme": f"JupyterLab {theme}"},
     }
     for name, values in settings.items():
