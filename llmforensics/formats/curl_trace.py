@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import accumulate
 
 from msgspec.structs import replace
 
@@ -61,6 +62,7 @@ def _trace(exchange: Exchange, *, lossy: bool) -> Trace:
     reads, body_whole = _without_framing(exchange.reads, trace.headers, lossy=lossy)
     request_reads, _ = _without_framing(exchange.request_data, trace.request_headers, lossy=lossy)
     arrivals = [(len(read), time) for read, time in zip(reads, exchange.read_times, strict=True) if read]
+    times = list(accumulate((time or 0.0 for _, time in arrivals), max))  # a damaged stamp takes the one before
     ending = _ending(exchange, status, body_whole=body_whole)
     skipped_body = not reads and (status or 0) >= 300  # curl does not read it under --location or --fail
     trace = replace(
@@ -68,7 +70,7 @@ def _trace(exchange: Exchange, *, lossy: bool) -> Trace:
         request_body=b"".join(request_reads) if trace.url else None,
         body=b"".join(reads) if status and not skipped_body else None,
         chunk_sizes=[size for size, _ in arrivals] if status else None,
-        chunk_times=[time or 0.0 for _, time in arrivals] if status and exchange.began is not None else None,
+        chunk_times=times if status and exchange.began is not None else None,
         ending=ending,
         partial=None if ending else IN_FLIGHT,
     )
