@@ -14,7 +14,7 @@ from llmforensics.wire.limits import MAX_DECODED_BYTES
 
 BLOCK = 2**20
 MAX_HELD_BYTES = 256 * 2**20  # of one entry or line, or of a file in a format that is read whole
-MAX_GZIP_RATIO = 500  # masked traces reach about 50, and gzip itself 1,030
+MAX_GZIP_RATIO = 500  # masked traces reach about 10, and gzip itself about 1,000
 
 
 class Blocks:
