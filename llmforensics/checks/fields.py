@@ -52,7 +52,8 @@ def check(case: Case) -> Iterator[Finding]:
         yield from _tool_calls(choice)
         yield from _text(facts, choice)
     if facts.choices and all(choice.role_missing for choice in facts.choices):
-        yield found("role_missing", f"it is in none of {count(len(facts.events), 'event')}", event=0)
+        doubt = ", unless the copy left out the first" * (case.trace.body_form == "pasted")
+        yield found("role_missing", f"it is in none of {count(len(facts.events), 'event')}{doubt}", event=0)
     if _other_model(case):
         yield found(
             "model_mismatch", f"{facts.request.model} was asked for, and the response names {facts.model}", event=0

@@ -225,3 +225,24 @@ def test_printed_objects_are_never_evaluated(tmp_path):
 def test_prose_is_refused_with_the_command_that_captures_a_call():
     status, _, error = run("diagnose", "-", stdin=b"The bot went quiet again.\nPlease look.\n")
     assert (status, "not a capture" in error, "--trace" in error) == (2, True, True)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_lines_broken_at_spaces(protocol, stream):
+    original = lf.scenario("healthy", protocol, stream=stream)
+    fill = each_line(lambda line: textwrap.fill(line, 72, break_long_words=False, break_on_hyphens=False))
+    (pasted,) = lf.load(fill(original.body.decode()).encode())
+    assert (look(pasted).codes, look(pasted).text.split()) == ([], look(original).text.split())
+
+
+def test_a_raw_line_break_in_a_string_is_still_the_servers():
+    body = b'{"choices": [{"message": {"content": "Dear all,\nit rains.\nYours"}, "finish_reason": "stop"}]}'
+    assert look(lf.load(body)[0]).codes == ["json_invalid"]
+
+
+@pytest.mark.parametrize(("protocol", "event", "more"), [("openai_chat", -3, 0), ("anthropic_messages", -12, 40)])
+def test_the_unmarked_end_of_a_stream_is_an_excerpt(protocol, event, more):
+    trace = lf.scenario("healthy", protocol)
+    (pasted,) = lf.load(trace.body[look(trace).facts.events.starts[event] + more :])
+    assert look(pasted).codes == ["capture_partial"]

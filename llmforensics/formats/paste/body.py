@@ -8,6 +8,7 @@ from llmforensics.formats.common import to_bytes, to_text
 from llmforensics.formats.paste.literals import QUOTED, unquote
 from llmforensics.formats.paste.mending import EXCERPT, GAP_LINE, mend
 from llmforensics.formats.paste.objects import find_documents
+from llmforensics.formats.paste.rewrapping import without_word_wraps
 from llmforensics.protocols.routing import adapter_for_shape
 from llmforensics.trace import Trace
 from llmforensics.wire.documents import is_json
@@ -31,14 +32,21 @@ _PRINTED_READ = re.compile(
 _LITERAL = re.compile(rf"(b?)({QUOTED})")
 _IS_EVENT = re.compile(r'"chat\.completion\.chunk"|"done": ?false|"type": ?"(?:(?:message|content_block)_|response\.)')
 _MID_STREAM = re.compile(
+    r"(?:(?!data:|\s*[{\[])[^\n]*\n)*+"
     r'[^{]*+\{[^\n]*?"type": ?"(?:(?:content_block|message)_(?:delta|stop)|response\.[a-z_]+\.(?:delta|done))"'
 )
+# A chat stream whose first event only finishes, with no role and no output.
+_ONLY_THE_END = re.compile(r'\s*+data: ?\{[^\n]*?"delta": ?\{(?:"content": ?(?:""|null))?\}[^\n]*?"finish_reason": ?"')
+_JOINED = "Lines were probably wrapped in copying, and were joined."
 _LOG_RECORD = re.compile(r'\s*+\{[^{]*?"(?:level|levelname|severity|log)": ?"')
 _WRAP = re.compile(r"(?<![\r\n])\r?\n(?!\{\"|\s*\Z)")
 
 
 def read_body(text: str) -> Trace | None:
-    return _noting_a_late_start(_printed_reads(text) or _stream(text) or _documents(text))
+    joined = without_word_wraps(text)
+    text = joined or text
+    trace = _noting_a_late_start(_printed_reads(text) or _stream(text) or _documents(text))
+    return replace(trace, notes=(*trace.notes, _JOINED)) if trace and joined else trace
 
 
 def read_untouched_stream(data: bytes) -> Trace | None:
@@ -52,8 +60,13 @@ def read_untouched_stream(data: bytes) -> Trace | None:
 
 
 def _noting_a_late_start(trace: Trace | None) -> Trace | None:
-    if trace and not trace.partial and _MID_STREAM.match(to_text((trace.body or b"")[:4096])):
+    if trace is None or trace.partial:
+        return trace
+    start = to_text((trace.body or b"")[:4096])
+    if _MID_STREAM.match(start):
         return replace(trace, partial="it begins in the middle of a stream")
+    if _ONLY_THE_END.match(start):
+        return replace(trace, partial="it begins with the finish reason, so it may be only the end of a stream")
     return trace
 
 
@@ -108,7 +121,7 @@ def _documents(text: str) -> Trace | None:
     data = to_bytes(text)
     as_json = bool(_JSON_START.match(text) and _API_KEY.search(text)) and '"nbformat"' not in text
     if as_json and (joined := _without_wraps(text)) and (trace := _documents(joined)):
-        return replace(trace, notes=(*trace.notes, "Lines were probably wrapped in copying, and were joined."))
+        return replace(trace, notes=(*trace.notes, _JOINED))
     lines = [line for line in data.splitlines() if line.strip()]
     if _LOG_RECORD.match(text) and find_documents(text).lines:
         as_json = False
