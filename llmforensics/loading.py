@@ -102,15 +102,23 @@ def _read_source(source: "Source | pd.DataFrame", name: str) -> Iterator[_Item]:
     if "\0" in given or (isinstance(source, str) and _PASTED.search(given) and not os.path.lexists(given)):
         yield from _read_source(to_bytes(given), "<text>")
         return
-    path = os.path.expanduser(given)  # noqa: PTH111 - a Path would respell the name that the user gave
-    matches = [path] if os.path.lexists(path) else sorted(glob.glob(path, recursive=True))  # noqa: PTH207
-    if not matches:
+    if not (matches := matching_paths(given)):
         yield _problem(given, "no file matches" if glob.has_magic(given) else "no such file or folder")
     for match in matches:
         if not os.path.isdir(match):  # noqa: PTH112 - Path.is_dir may raise
             yield from _read_file(match)
-        elif "**" not in path:  # that pattern lists the files inside too
+        elif "**" not in given:  # that pattern lists the files inside too
             yield from _read_folder(match)
+
+
+def matching_paths(given: str) -> list[str]:
+    path = os.path.expanduser(given)  # noqa: PTH111 - a Path would respell the name that the user gave
+    return [path] if os.path.lexists(path) else sorted(glob.glob(path, recursive=True))  # noqa: PTH207
+
+
+def is_note(path: str) -> bool:
+    """A recorder's note of a call in flight, which goes when the call is written."""
+    return Path(path).name.startswith("unfinished-")
 
 
 def _read_folder(folder: str) -> Iterator[_Item]:
@@ -124,20 +132,20 @@ def _read_folder(folder: str) -> Iterator[_Item]:
             for item in [NotACaptureError()] if Path(path).is_fifo() else _read_file(path):
                 found |= not isinstance(item, NotACaptureError)
                 yield path if isinstance(item, NotACaptureError) else item
-    yield from (_problem(error.filename, _reason(error)) for error in unreadable)
+    yield from (_problem(error.filename, reason(error)) for error in unreadable)
     if not found and not unreadable:
         yield _problem(folder, "this folder holds no capture")
 
 
 def _read_file(path: str) -> Iterator[Trace | CaptureError]:
-    in_flight = Path(path).name.startswith("unfinished-")  # a running recorder's notes come and go
+    in_flight = is_note(path)
     try:
         with Path(path).open("rb") as file:
             if file.peek(1) or not in_flight:
                 yield from _last_notes(read_file(file, path))
     except OSError as error:
         if not (in_flight and isinstance(error, FileNotFoundError)):
-            yield _problem(path, _reason(error))
+            yield _problem(path, reason(error))
 
 
 def _last_notes(items: Iterator[Trace | CaptureError]) -> Iterator[Trace | CaptureError]:
@@ -152,7 +160,7 @@ def _noted_call(item: Trace | CaptureError) -> object:
     return object()
 
 
-def _reason(error: OSError) -> str:
+def reason(error: OSError) -> str:
     return (error.strerror or "cannot be read").lower()
 
 

@@ -6,13 +6,15 @@ import shutil
 import subprocess
 import sys
 import time
+from io import BufferedReader, BytesIO
 from pathlib import Path
 
 import pytest
 
 import llmforensics as lf
+from llmforensics.formats.detect import read_file
 from llmforensics.scenarios.catalogue import SCENARIOS
-from llmforensics.trace import Ending
+from llmforensics.trace import Ending, Trace
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "samples"
@@ -133,3 +135,8 @@ def har_entry(
 
 def har(*entries, creator="tests"):
     return json.dumps({"log": {"version": "1.2", "creator": {"name": creator}, "entries": entries}}, indent=1).encode()
+
+
+def read_capture(data, source):
+    items = list(read_file(BufferedReader(BytesIO(data)), source))
+    return [item for item in items if isinstance(item, Trace)], [item for item in items if not isinstance(item, Trace)]

@@ -9,11 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import llmforensics as lf
-from llmforensics.formats.detect import read_capture
 from llmforensics.privacy.hashing import Hasher
 from llmforensics.scenarios.build import PROTOCOLS
 from llmforensics.tracefile.saving import trace_line
-from tests.support import EVERY_SCENARIO, SAMPLES, chat_stream, dumps, look, sse
+from tests.support import EVERY_SCENARIO, SAMPLES, chat_stream, dumps, look, read_capture, sse
 
 PIECES = ("船能", "👩‍💻", "e\u0301\u0323", " a\r\nb", "\u2028")
 STREAMS = {

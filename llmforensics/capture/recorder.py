@@ -70,25 +70,20 @@ class Recorder:
 
     def finish(self, name: str, trace: Trace, *, always_keep: bool) -> None:
         with self.shield:
-            chosen = always_keep or self.sample == 1 or _DICE.random() < self.sample
-            if chosen or self.on_call or diagnose(trace).verdict != "ok":
-                self._pass_on(diagnose(drop_credentials(trace)), chosen=chosen, always_keep=always_keep)
-            else:  # nobody sees it, so it needs no search for credentials
+            d = diagnose(drop_credentials(trace))
+            rate = self.sample if d.verdict == "ok" and not always_keep else 1.0
+            keep = rate == 1 or _DICE.random() < rate
+            if keep:
+                d.trace = replace(d.trace, labels=replace(d.trace.labels, sample_rate=rate))
+                with self.shield:
+                    self.store.append(trace_line(d, self.content, self._hasher))
+                    self.count("kept")
+            else:
                 self.count("sampled_out")
+            if self.on_call:
+                self.on_call(d)
         with self.shield:
             self.store.forget_unfinished(name)
-
-    def _pass_on(self, d: Diagnosis, *, chosen: bool, always_keep: bool) -> None:
-        if chosen or d.verdict != "ok":
-            rate = self.sample if d.verdict == "ok" and not always_keep else 1.0
-            d.trace = replace(d.trace, labels=replace(d.trace.labels, sample_rate=rate))
-            with self.shield:
-                self.store.append(trace_line(d, self.content, self._hasher))
-                self.count("kept")
-        else:
-            self.count("sampled_out")
-        if self.on_call:
-            self.on_call(d)
 
     def count(self, outcome: str) -> int:
         with self._counting:

@@ -10,7 +10,7 @@ import msgspec
 
 from llmforensics.calls import Calls
 from llmforensics.conformance.result import Record, Result
-from llmforensics.loading import load
+from llmforensics.loading import load, reason
 from llmforensics.privacy.hashing import Hasher
 from llmforensics.privacy.hosts import pseudonym
 from llmforensics.trace import ContentLevel
@@ -30,7 +30,7 @@ def load_result(path: str | os.PathLike[str]) -> Result:
             # PowerShell redirects output as UTF-16, which only the standard library detects.
             record = msgspec.convert(json.loads(source.read(_MOST_BYTES)), Record)
     except OSError as error:
-        raise ValueError(f"{file}: {(error.strerror or 'cannot be read').lower()}") from None
+        raise ValueError(f"{file}: {reason(error)}") from None
     except (ValueError, RecursionError):
         raise ValueError(f"{file}: it is not the result of a probe; save one with --out or --json") from None
     traces = file.with_name(TRACES)

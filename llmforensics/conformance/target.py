@@ -9,10 +9,10 @@ from contextlib import suppress
 import httpx
 
 from llmforensics.facts.timeline import with_defaults
+from llmforensics.formats.common import HEADER_NAME
 from llmforensics.privacy.credentials import clean_url
 
 KEY_VARIABLE, URL_VARIABLE = "LLM_API_KEY", "LLM_BASE_URL"
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]*")
 _VERSION_AT_END = re.compile(r"/v\d\w*$")
 
@@ -80,7 +80,7 @@ def _read_key(variable: str, *, required: bool) -> str:
 
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:
     for name, value in headers.items():
-        if not _HEADER_NAME.fullmatch(name) or not _HEADER_VALUE.fullmatch(value):
+        if not HEADER_NAME.fullmatch(name) or not _HEADER_VALUE.fullmatch(value):
             raise ValueError("an extra header has a character that HTTP does not allow")
         if name.lower() in ("content-length", "transfer-encoding"):
             raise ValueError(f"the probe sets {name} itself")

@@ -15,9 +15,10 @@ from llmforensics.consumers.own import find_parser
 from llmforensics.consumers.running import Parser
 from llmforensics.consumers.sdks import sdk_clients
 from llmforensics.consumers.splitting import chunkings, telling_cuts
-from llmforensics.consumers.symptoms import parse_symptom, rank
+from llmforensics.consumers.symptoms import Explanation, parse_symptom, rank
 from llmforensics.consumers.trial import Bench, Row
 from llmforensics.diagnosis import Diagnosis, diagnose
+from llmforensics.formats.common import CaptureError
 from llmforensics.trace import Trace
 
 if TYPE_CHECKING:
@@ -47,6 +48,14 @@ def clients(
         installed, missing = sdk_clients(bench.delivery) if sdks else ({}, None)
         rows = [*_own_rows(bench, parsers), *_sdk_rows(bench, installed), *_model_rows(bench)]
     return Clients(bench, rows, symptom, missing)
+
+
+def explain_symptom(d: Diagnosis, symptom: str) -> list[Explanation]:
+    """SDKs are left out, because those installed here say nothing of the application's."""
+    try:
+        return clients(d, symptom=symptom, sdks=False).explanations
+    except CaptureError:  # without the bytes, only findings can explain it
+        return rank(d, (), symptom, 0)
 
 
 def as_diagnosis(call: Call) -> Diagnosis:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from llmforensics.fleet.chains import Fleet
 from llmforensics.fleet.exchanges import moment
-from llmforensics.fleet.odds import evidence, needed
+from llmforensics.fleet.odds import needed, newness
 
 _MOST_MODELS, _MOST_VALUES, _MOST_CHANGES = 30, 200, 20
 
@@ -25,10 +25,7 @@ def find_drift(fleet: Fleet) -> list[dict[str, Any]]:
             codes = column.codes[calls]
             for code in (values := pd.unique(codes))[1:]:
                 seen = np.flatnonzero(codes == code)
-                # The first is there by definition, so it proves nothing.
-                if evidence(len(seen) - 1, seen[-1] - seen[0] + 1 - len(seen), 0, seen[0]) >= needed(
-                    len(values) * len(models.names)
-                ):
+                if newness(seen) >= needed(len(values) * len(models.names)):
                     changes.append(
                         {
                             "model": models.names[model],

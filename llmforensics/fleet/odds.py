@@ -26,6 +26,11 @@ def evidence(bad_in: Any, good_in: Any, bad_out: Any, good_out: Any) -> Array:
     return np.where(bad_in * good_out > bad_out * good_in, fit, 0.0)
 
 
+def newness(seen: Array) -> Array:
+    """Evidence that a value, seen at these places, came late. The first is there by definition, so proves nothing."""
+    return evidence(len(seen) - 1, seen[-1] - seen[0] + 1 - len(seen), 0, seen[0])
+
+
 def _fit(bad: Any, good: Any) -> Any:
     total = np.maximum(bad + good, _TINY)
     return bad * np.log(np.maximum(bad / total, _TINY)) + good * np.log(np.maximum(good / total, _TINY))

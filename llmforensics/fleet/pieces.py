@@ -1,6 +1,5 @@
 """Cuts capture files into pieces of work, and tells which indexed pieces still hold."""
 
-import glob
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from msgspec import Struct
 
 from llmforensics.formats import har, native
 from llmforensics.formats.blocks import MAX_HELD_BYTES
+from llmforensics.loading import is_note, matching_paths, reason
 
 PIECE_BYTES = 8 * 2**20
 _EDGE = 4096
@@ -29,18 +29,11 @@ class Piece(Struct, kw_only=True):
     problems: list[str] = []
 
 
-def is_note(source: str) -> bool:
-    """A recorder's note of a call in flight, which goes when the call is written."""
-    return Path(source).name.startswith("unfinished-")
-
-
 def find_files(paths: Iterable[str | os.PathLike[str]], index: Path, problems: list[str]) -> dict[str, bool]:
     """Each file once, by its real path, and whether it was named itself and so has to be a capture."""
     files: dict[str, bool] = {}
     for given in (os.fspath(path) for path in paths):
-        path = os.path.expanduser(given)  # noqa: PTH111 - Path.expanduser raises for an unknown user
-        matches = [path] if os.path.lexists(path) else sorted(glob.glob(path, recursive=True))  # noqa: PTH207
-        if not matches:
+        if not (matches := matching_paths(given)):
             problems.append(f"{given}: no such file or folder")
         for match in matches:
             named = not os.path.isdir(match)  # noqa: PTH112 - Path.is_dir may raise
@@ -59,7 +52,7 @@ def _walk(folder: str, problems: list[str]) -> Iterator[str]:
 
 
 def unreadable(error: OSError, source: str | None = None) -> str:
-    return f"{source or error.filename}: {(error.strerror or 'cannot be read').lower()}"
+    return f"{source or error.filename}: {reason(error)}"
 
 
 def plan(source: str, indexed: list[Piece]) -> tuple[list[Piece], list[Piece]]:

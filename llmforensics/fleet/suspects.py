@@ -9,7 +9,7 @@ import numpy as np
 
 from llmforensics.fleet.chains import Fleet
 from llmforensics.fleet.exchanges import Array, Labelled, moment
-from llmforensics.fleet.odds import MATERIAL, NEARLY, coarseness, evidence, needed, rate
+from llmforensics.fleet.odds import MATERIAL, NEARLY, coarseness, evidence, needed, newness, rate
 from llmforensics.fleet.onset import Incident, Trouble, find_incident, troubles
 
 # Of those that separate equally well, the earlier is named first.
@@ -128,7 +128,7 @@ def _describe(fleet: Fleet, bad: Array, during: Array, members: Array) -> dict[s
 def _first_seen(fleet: Fleet, members: Array) -> datetime | None:
     """None if such calls may have been there from the start."""
     seen = np.flatnonzero(members[: fleet.dated])
-    if len(seen) and evidence(len(seen) - 1, seen[-1] - seen[0] + 1 - len(seen), 0, seen[0]) >= needed(_MOST_VALUES):
+    if len(seen) and newness(seen) >= needed(_MOST_VALUES):
         return moment(fleet.started[seen[0]])
     return None
 

@@ -9,7 +9,7 @@ from llmforensics.trace import Headers, header_value
 
 REPORT_MARK = "Made by llmforensics report"  # in the first bytes of a report, which would pass for a pasted page
 _STATUS_LINE = re.compile(r"HTTP/[\d.]+ +(\d{3})\b", re.ASCII)
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class CaptureError(ValueError):
@@ -29,7 +29,7 @@ def make_headers(pairs: Iterable[tuple[str, object]]) -> Headers:
     return tuple(
         (name.lower(), None if value is None else printable(str(value).strip()))
         for name, value in pairs
-        if _HEADER_NAME.fullmatch(name)
+        if HEADER_NAME.fullmatch(name)
     )
 
 

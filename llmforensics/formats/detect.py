@@ -1,7 +1,7 @@
 """Recognises a capture by its content, and reads it into traces that hold no credentials."""
 
 from collections.abc import Iterator
-from io import BufferedReader, BytesIO
+from io import BufferedReader
 
 from msgspec.structs import replace
 
@@ -27,11 +27,6 @@ MAX_PASTE_BYTES = 64 * 2**20
 def read_file(file: BufferedReader, source: str) -> Iterator[Trace | CaptureError]:
     """The traces in a file, and an error for each part of it that could not be read."""
     return prepare(_read(file), source)
-
-
-def read_capture(data: bytes, source: str) -> tuple[list[Trace], list[CaptureError]]:
-    items = list(read_file(BufferedReader(BytesIO(data)), source))
-    return [item for item in items if isinstance(item, Trace)], [item for item in items if not isinstance(item, Trace)]
 
 
 def prepare(items: Iterator[Trace | CaptureError], source: str) -> Iterator[Trace | CaptureError]:
@@ -80,8 +75,8 @@ def _read_text(text: bytes) -> Iterator[Trace | CaptureError]:
         if module.recognises(text):
             yield from module.read(text)
             return
-    if len(text) > MAX_PASTE_BYTES or has_too_many_parts(text):
-        cause = TOO_MANY_PARTS if has_too_many_parts(text) else f"it is over the limit of {MAX_PASTE_BYTES >> 20} MiB"
+    if (crowded := has_too_many_parts(text)) or len(text) > MAX_PASTE_BYTES:
+        cause = TOO_MANY_PARTS if crowded else f"it is over the limit of {MAX_PASTE_BYTES >> 20} MiB"
         raise CaptureError(f"{cause} for a paste, a bare body or curl's output; cut out the call in question")
     from llmforensics.formats.paste.reader import read_paste  # compiling its patterns takes time
 

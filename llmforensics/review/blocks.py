@@ -9,7 +9,7 @@ from msgspec import Struct
 from llmforensics.checks.catalogue import CAPTURE_COMMAND
 from llmforensics.checks.finding import State
 from llmforensics.privacy.labels import printable
-from llmforensics.views.wording import SIGNS, STATE_WORDS
+from llmforensics.views.wording import state_label
 
 _OWN_COMMAND = re.compile(rf"`(llmforensics [\w .-]+)`|({re.escape(CAPTURE_COMMAND)})", re.ASCII)
 _LONGEST_CELL = 1200  # a header value may have any length
@@ -20,7 +20,7 @@ class Badge(Struct, frozen=True):
 
     @property
     def words(self) -> str:
-        return f"{SIGNS[self.state]} {STATE_WORDS[self.state].lower()}"
+        return state_label(self.state)
 
 
 class Prose(Struct, frozen=True):

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from llmforensics.checks.fields import describe_output
 from llmforensics.checks.finding import seconds
 from llmforensics.consumers.symptoms import SYMPTOMS, Explanation, rank
-from llmforensics.consumers.table import clients
 from llmforensics.diagnosis import Diagnosis
-from llmforensics.formats.common import CaptureError
 from llmforensics.review.blocks import Block, Prose, Table, fields
 
 SYMPTOM_WORDS = {
@@ -21,16 +19,6 @@ SYMPTOM_WORDS = {
 }
 _ONLY_THE_LAST_SIGNAL = ("event_unterminated", "finish_missing")  # as warnings, they leave the answer whole
 _MOST_EXPLANATIONS = 5
-
-
-def explanations(d: Diagnosis, symptom: str | None) -> list[Explanation]:
-    """SDKs are left out, because those installed here say nothing of the application's."""
-    if symptom is None:
-        return []
-    try:
-        return clients(d, symptom=symptom, sdks=False).explanations
-    except CaptureError:  # without the bytes, only findings can explain it
-        return rank(d, (), symptom, 0)
 
 
 def what_the_user_saw(d: Diagnosis, symptom: str | None) -> Iterator[Block]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from llmforensics.analysis.checklist import answer_checklist
 from llmforensics.checks.finding import State, count
 from llmforensics.consumers.symptoms import Explanation
+from llmforensics.consumers.table import explain_symptom
 from llmforensics.review import evidence, impact, lessons
 from llmforensics.review.blocks import Badge, Block, Document, Fields, Prose, Section, Table, Verbatim, fields
 from llmforensics.review.extent import extent
@@ -21,7 +22,7 @@ _MOST_FILES = 4
 
 def outline(incident: Incident, notes: str | None, *, unreadable: bool) -> Document:
     call, d, symptom, many = incident.example, incident.evidence, incident.symptom, len(incident.calls) > 1
-    answers, ranked = answer_checklist(d), impact.explanations(d, symptom)
+    answers, ranked = answer_checklist(d), explain_symptom(d, symptom) if symptom else []
     suspect, regression = impact.client_suspect(ranked), answers[-1]
     steps = lessons.steps(incident, suspect, regression)
     paragraphs = re.split(r"\n\s*\n", (notes or "").strip())

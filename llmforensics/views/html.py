@@ -10,7 +10,7 @@ from llmforensics.checks.chain import Step
 from llmforensics.diagnosis import Diagnosis
 from llmforensics.privacy.labels import printable
 from llmforensics.views.terminal import OVERVIEW_ROWS, TABLE_COLUMNS, overview_footer, table_row
-from llmforensics.views.wording import SIGNS, STATE_WORDS, about, advice, quotes, verdict_words
+from llmforensics.views.wording import STATE_WORDS, about, advice, quotes, state_label, verdict_words
 
 if TYPE_CHECKING:
     from llmforensics.calls import Calls
@@ -115,7 +115,7 @@ def badge_html(state: str, words: str) -> str:
 
 
 def _state(step: Step) -> str:
-    return badge_html(step.state, f"{SIGNS[step.state]} {STATE_WORDS[step.state].lower()}")
+    return badge_html(step.state, state_label(step.state))
 
 
 def table_html(rows: Iterable[Sequence[str]]) -> str:

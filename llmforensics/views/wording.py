@@ -74,3 +74,7 @@ def quotes(d: Diagnosis, *, show_error: bool = False) -> Iterator[tuple[str, str
 def shorten(text: str) -> str:
     half = _LONGEST_QUOTE // 2
     return printable(text if len(text) <= _LONGEST_QUOTE else f"{text[:half]} [...] {text[-half:]}")
+
+
+def state_label(state: str) -> str:
+    return f"{SIGNS[state]} {STATE_WORDS[state].lower()}"

@@ -3,9 +3,9 @@
 import json
 
 import llmforensics as lf
-from llmforensics.formats.detect import read_capture
 from llmforensics.privacy.hashing import Hasher
 from llmforensics.tracefile.saving import trace_line
+from tests.support import read_capture
 
 
 def check(data):

@@ -8,9 +8,6 @@ from pathlib import Path
 from llmforensics.analysis.checklist import answer_checklist
 from llmforensics.cli.each import add_symptom_argument, screen_width
 from llmforensics.cli.picking import Picked, add_picking_arguments, complain
-from llmforensics.consumers.symptoms import Explanation, rank
-from llmforensics.diagnosis import Diagnosis
-from llmforensics.formats.common import CaptureError
 from llmforensics.views.terminal import calls_table, checklist_text, diagnosis_text, table_row
 
 
@@ -39,13 +36,18 @@ def run(options: argparse.Namespace) -> int:
     rows = []
     for number, diagnosis in chain(first, calls):
         diagnosis.fixtures = options.fixtures
+        explanations = []
+        if options.symptom:
+            from llmforensics.consumers.table import explain_symptom
+
+            explanations = explain_symptom(diagnosis, options.symptom)
         if options.json:
             result = {"call": number, **diagnosis.to_dict(show_text=options.show_text)}
             if checklist:
                 result["checklist"] = [answer._asdict() for answer in answer_checklist(diagnosis)]
             if options.symptom:
                 result["symptom"] = options.symptom
-                result["explanations"] = [each._asdict() for each in _explain(diagnosis, options.symptom)]
+                result["explanations"] = [each._asdict() for each in explanations]
             print(json.dumps(result))
         elif table:
             rows.append(table_row(number, diagnosis))
@@ -55,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
             if options.symptom:
                 from llmforensics.views.clients import explanations_text
 
-                print("\n" + explanations_text(options.symptom, _explain(diagnosis, options.symptom), width))
+                print("\n" + explanations_text(options.symptom, explanations, width))
             if checklist:
                 print("\n" + checklist_text(answer_checklist(diagnosis), width))
             if len(first) > 1:
@@ -63,12 +65,3 @@ def run(options: argparse.Namespace) -> int:
     if table:
         print(calls_table(rows) + "\nFor one call's evidence and next action, add --call N.")
     return picked.conclude()
-
-
-def _explain(d: Diagnosis, symptom: str) -> list[Explanation]:
-    from llmforensics.consumers.table import clients
-
-    try:
-        return clients(d, symptom=symptom, sdks=False).explanations
-    except CaptureError:  # without the bytes, only findings can explain it
-        return rank(d, (), symptom, 0)

@@ -20,12 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmforensics.conformance.reference.deviations import DEVIATIONS
-    from llmforensics.conformance.reference.server import serve_conforming
     from llmforensics.playback.server import serve
     from llmforensics.scenarios.catalogue import SCENARIOS
 
     if not options.paths:
+        from llmforensics.conformance.reference.deviations import DEVIATIONS
+
         print(columns([(row.name, row.verdict, row.story) for row in SCENARIOS.values()]))
         print("\nconforming is an endpoint that passes `llmforensics probe`. Join its deviations with +:")
         print(columns([(f"+{name}", row.check, row.outcome, row.story) for name, row in DEVIATIONS.items()]))
@@ -33,6 +33,8 @@ def run(options: argparse.Namespace) -> int:
     what = options.paths[0]
     name, *deviations = what.split("+")
     if name == "conforming" and len(options.paths) == 1 and not Path(what).is_file():
+        from llmforensics.conformance.reference.server import serve_conforming
+
         return listen(
             lambda: serve_conforming(*deviations, seed=options.seed, host=options.host, port=options.port),
             options,
